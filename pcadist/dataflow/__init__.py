@@ -1,0 +1,1 @@
+"""The Dask graphs and where they run. Nothing else in pcadist imports dask."""

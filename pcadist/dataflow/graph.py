@@ -1,0 +1,162 @@
+"""A hand-built Dask graph, and the interface of whatever runs one."""
+
+import secrets
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+from dask.task_spec import List, Task, TaskRef
+
+from pcadist.plan import Machine, Pass, Span, cut
+from pcadist.sources.base import Reading, Source
+from pcadist.storage import Folder
+from pcadist.storage.artefacts import Arrays, Shelf
+
+# With five dependencies or more, Dask would stop queuing the leaves.
+FAN_IN = 4
+
+this_thread = threading.local()
+
+
+class StoppedError(Exception):
+    """The job that this task belongs to has ended."""
+
+
+def stop_requested() -> bool:
+    stop: threading.Event | None = getattr(this_thread, "stop", None)
+    return stop is not None and stop.is_set()
+
+
+def until_stopped(pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    for piece in pieces:
+        if stop_requested():
+            raise StoppedError
+        yield piece
+
+
+class Shareable(Protocol):
+    def to_arrays(self) -> Arrays: ...
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self: ...
+
+
+Shared = TypeVar("Shared", bound=Shareable)
+
+
+class Bundle(dict[str, np.ndarray]):
+    """Plain arrays, for sharing with tasks."""
+
+    def to_arrays(self) -> Arrays:
+        return self
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(arrays)
+
+
+class Graph:
+    def __init__(self, label: str, sweep: Pass, guard: Callable[..., Any]) -> None:
+        """Every task runs as guard(threads, function, *arguments)."""
+        self.label, self.sweep, self._guard = label, sweep, guard
+        self.tasks: dict[Hashable, Any] = {}
+        self.weights: dict[Hashable, int] = {}  # rows that each reading task gets through
+        self._run = secrets.token_hex(8)  # equal keys would reuse an earlier run's results
+
+    def add(self, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = (f"{function.__name__.strip('_')}-{self._run}", len(self.tasks))
+        self.tasks[key] = Task(key, self._guard, self.sweep.threads, function, *arguments)
+        return TaskRef(key)
+
+    def read(self, function: Callable[..., Any], part: Source, *arguments: Any) -> TaskRef:
+        """Add a task that calls function(part, its rows in pieces, *arguments)."""
+        keys = part.inputs()
+        if keys and any(key not in self.tasks for key in keys):
+            self.tasks.update(part.graph())
+        key = (f"{function.__name__.strip('_')}-{self._run}", len(self.tasks))
+        call = _ReadingCall(function, part, self.sweep.band_bytes, keys)
+        self.tasks[key] = Task(
+            key, self._guard, self.sweep.threads, call, List(*map(TaskRef, keys)), *arguments
+        )
+        self.weights[key] = part.rows
+        return TaskRef(key)
+
+    def combine(
+        self, function: Callable[..., Any], values: Sequence[Any], *arguments: Any
+    ) -> TaskRef:
+        return self.add(function, List(*values), *arguments)
+
+    def fold(
+        self, function: Callable[..., Any], values: Sequence[Any], *arguments: Any, until: int = 1
+    ) -> list[Any]:
+        """Combine values in a tree of function(some values, *arguments), down to `until` of them."""
+        level = list(values)
+        while len(level) > until:
+            groups = [level[at : at + FAN_IN] for at in range(0, len(level), FAN_IN)]
+            level = [
+                self.combine(function, group, *arguments) if group[1:] else group[0]
+                for group in groups
+            ]
+        return level
+
+
+class _ReadingCall:
+    def __init__(
+        self, function: Callable[..., Any], part: Source, band_bytes: int, keys: list[Hashable]
+    ) -> None:
+        self._function, self._part, self._band_bytes, self._keys = function, part, band_bytes, keys
+
+    def __call__(self, supplied: list[Any], *arguments: Any) -> Any:
+        reading = Reading(self._band_bytes, dict(zip(self._keys, supplied, strict=True)))
+        with np.errstate(all="ignore"):  # whatever is not finite is looked for explicitly
+            return self._function(self._part, until_stopped(self._part.read(reading)), *arguments)
+
+
+class Runner(ABC):
+    """Threads in this process, or a cluster."""
+
+    @property
+    @abstractmethod
+    def machine(self) -> Machine: ...
+
+    @abstractmethod
+    def graph(self, label: str, sweep: Pass) -> Graph: ...
+
+    @abstractmethod
+    def compute(self, graph: Graph, keys: list[Hashable]) -> Mapping[Hashable, Any]: ...
+
+    @abstractmethod
+    def share(self, value: Shared, scratch: Callable[[], Shelf]) -> Callable[[], Shared]:
+        """A light handle by which tasks get a large value. A process holds one at a time."""
+
+    @abstractmethod
+    def prepare(self, sources: Sequence[Folder], folder: Folder | None) -> None:
+        """Have it checked, before the next graph, that tasks can read there and write here."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def run(self, graph: Graph, wanted: Sequence[Any]) -> list[Any]:
+        """The values of the wanted tasks. Anything that is no task stands for itself."""
+        keys = [each.key for each in wanted if isinstance(each, TaskRef)]
+        results = self.compute(graph, keys) if keys else {}
+        return [results[each.key] if isinstance(each, TaskRef) else each for each in wanted]
+
+
+def split(source: Source, span: Span, sweep: Pass, slots: int) -> Iterator[Span]:
+    """Tasks for these rows, on the source's blocks unless there are too few to keep all busy."""
+    blocks = source.blocks.bounds
+    if source.inputs():
+        # A task holds all its Dask chunks at once.
+        return cut(
+            span,
+            min(sweep.task_rows, max(1, source.chunk_bytes // source.extent.row_bytes // 2)),
+            blocks,
+        )
+    if source.divisible:
+        return cut(span, sweep.task_rows, None)
+    if len(blocks) <= slots:
+        return cut(span, max(sweep.task_rows, -(-source.rows // slots)), None)
+    return cut(span, sweep.task_rows, blocks)

@@ -1,0 +1,26 @@
+"""A plain pass: apply a function to each segment of a source."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pcadist.dataflow.graph import Runner, split
+from pcadist.plan import plan_pass
+from pcadist.sources.base import Source
+
+
+def scan(
+    runner: Runner,
+    label: str,
+    source: Source,
+    function: Callable[..., Any],
+    *arguments: Any,
+    task_bytes: int = 0,
+    flops_a_row: float = 0,
+    merge: Callable[[list[Any]], Any] | None = None,
+) -> list[Any]:
+    """The results of function(part, its rows in pieces, *arguments), in order or merged into one."""
+    sweep = plan_pass(source.extent, runner.machine, task_bytes, flops_a_row)
+    graph = runner.graph(label, sweep)
+    spans = split(source, (0, source.rows), sweep, runner.machine.slots)
+    tasks = [graph.read(function, source.part(*span), *arguments) for span in spans]
+    return runner.run(graph, graph.fold(merge, tasks) if merge else tasks)

@@ -1,0 +1,82 @@
+"""Running graphs on Dask's threaded scheduler: this process, no sockets."""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
+from typing import Any
+
+import dask.threaded
+from threadpoolctl import ThreadpoolController
+
+from pcadist import progress
+from pcadist.dataflow import resources
+from pcadist.dataflow.graph import Graph, Runner, Shared, this_thread
+from pcadist.options import RunOptions
+from pcadist.plan import Machine, Pass
+from pcadist.storage import Folder
+from pcadist.storage.artefacts import Shelf
+
+# Enough for tasks to store what they have; one that is inside a long product is left behind.
+WIND_DOWN_SECONDS = 3.0
+
+
+@cache
+def blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _call(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+class ThreadRunner(Runner):
+    def __init__(self, options: RunOptions) -> None:
+        self._options = options
+        # BLAS counts the machine's cores, not those that a cgroup or Slurm has granted.
+        self._limit = blas().limit(limits=min(self.machine.threads, resources.cores()))
+
+    @cached_property
+    def machine(self) -> Machine:
+        memory = resources.parse_size(self._options.memory)
+        if memory is None:
+            memory = int(resources.USABLE_SHARE * resources.memory_limit())
+        return Machine(
+            1, self._options.threads or resources.cores(), memory, memory, in_driver=True
+        )
+
+    def graph(self, label: str, sweep: Pass) -> Graph:
+        return Graph(label, sweep, _call)
+
+    def compute(self, graph: Graph, keys: list[Hashable]) -> Mapping[Hashable, Any]:
+        threads = min(graph.sweep.threads, len(graph.weights) or len(graph.tasks))
+        stop = threading.Event()
+        pool = ThreadPoolExecutor(threads, "pcadist", lambda: setattr(this_thread, "stop", stop))
+        # One single-threaded task a core is fastest. Cores left without a task go to BLAS.
+        spare = max(1, min(self.machine.threads, resources.cores()) // threads)
+        with (
+            progress.phase(graph.label, sum(graph.weights.values())) as advance,
+            blas().limit(limits=spare),
+        ):
+            callbacks = [
+                (None, None, None, lambda key, *_: advance(graph.weights.get(key, 0)), None)
+            ]
+            try:
+                values = dask.threaded.get(graph.tasks, keys, pool=pool, callbacks=callbacks)
+            finally:
+                stop.set()
+                closing = threading.Thread(
+                    target=pool.shutdown, kwargs={"cancel_futures": True}, daemon=True
+                )
+                closing.start()
+                closing.join(WIND_DOWN_SECONDS)
+        return dict(zip(keys, values, strict=True))
+
+    def share(self, value: Shared, scratch: Callable[[], Shelf]) -> Callable[[], Shared]:
+        return lambda: value
+
+    def prepare(self, sources: Sequence[Folder], folder: Folder | None) -> None:
+        pass
+
+    def close(self) -> None:
+        self._limit.restore_original_limits()

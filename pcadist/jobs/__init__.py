@@ -1,0 +1,1 @@
+"""Each job: plan, compute what is missing, publish."""

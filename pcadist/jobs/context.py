@@ -1,0 +1,149 @@
+"""One run of a job: where it computes, where it keeps its work, and what it has read."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
+
+from pcadist.dataflow.dask_source import DaskSource
+from pcadist.dataflow.graph import Runner, Shared
+from pcadist.dataflow.runners import choose_runner
+from pcadist.errors import AmbiguousIdsError, DamagedArtefactError, InputError
+from pcadist.jobs.result import Result, model_facts
+from pcadist.model import Model
+from pcadist.options import ReadOptions, RunOptions
+from pcadist.sources.base import Source
+from pcadist.sources.opening import open_source, places_of
+from pcadist.storage import Folder, locate
+from pcadist.storage.artefacts import Shelf
+from pcadist.storage.workspace import Workspace, work_folder, workspace
+
+Value = TypeVar("Value")
+
+
+class Job:
+    def __init__(
+        self, run: RunOptions, runner: Runner, work: Workspace | None, stack: ExitStack
+    ) -> None:
+        self.run, self.runner, self._work, self._stack = run, runner, work, stack
+        self.rows_read = 0
+        self.notes: list[str] = []
+        self._scratch: Shelf | None = None
+        self._began = time.perf_counter()
+
+    @property
+    def work(self) -> Workspace:
+        assert self._work, "only a job with a target has a workspace"
+        return self._work
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether its work goes to an object store."""
+        return self._work.folder.is_remote if self._work else "://" in (self.run.scratch or "")
+
+    def checkpoints(self) -> Shelf | None:
+        return self._work.shelf("checkpoints") if self._work else None
+
+    def scratch(self) -> Shelf:
+        """A place for what only this run needs."""
+        if self._scratch is None and self._work:
+            self._scratch = self._work.shelf("scratch")
+        elif self._scratch is None:
+            parent = locate(self.run.scratch) if self.run.scratch else None
+            folder = locate(
+                self._stack.enter_context(tempfile.TemporaryDirectory(prefix="pcadist-"))
+            )
+            if parent:
+                folder = parent / folder.name
+                folder.create()
+                self._stack.callback(folder.clear)
+            self._scratch = Shelf(folder)
+            self.runner.prepare([], folder)
+        return self._scratch
+
+    def count_rows(self, rows: int) -> None:
+        self.rows_read += rows
+
+    def mark_publishing(self, key: str) -> None:
+        """A plain file cannot carry its job's key, so the workspace remembers it."""
+        self.work.folder.write(f"publishing-{key}", b"!", durable=True)
+
+    def was_publishing(self, key: str) -> bool:
+        return bool(self._work and self._work.folder.holds(f"publishing-{key}"))
+
+    def share(self, value: Shared) -> Callable[[], Shared]:
+        return self.runner.share(value, self.scratch)
+
+    def open(
+        self,
+        source: Any,
+        read: ReadOptions,
+        *,
+        ids: Literal["needed", "welcome", "unused"] = "welcome",
+    ) -> Source:
+        if hasattr(source, "dask") and hasattr(source, "numblocks"):
+            return DaskSource(source, read.samples == "columns", self.runner)
+        try:
+            rows = open_source(source, read, self.scratch)
+        except AmbiguousIdsError as error:
+            if ids == "needed":
+                raise
+            self.notes += [f"The rows were given no ids. {error}"] if ids == "welcome" else []
+            rows = open_source(source, replace(read, id_column="none"), self.scratch)
+        self.notes += rows.notes
+        self.runner.prepare(rows.places, self._work.folder if self._work else None)
+        return rows
+
+    def despite_damage(self, shelf: Shelf | None, attempt: Callable[[], Value]) -> Value:
+        """Make an attempt, dropping each damaged checkpoint that it meets so that it is remade."""
+        dropped = set()
+        while True:
+            try:
+                return attempt()
+            except DamagedArtefactError as error:
+                if shelf is None or error.name in dropped:
+                    raise
+                dropped.add(error.name)
+                shelf.folder.delete([error.name])
+                self.notes.append(f"{error} It was computed again.")
+
+    def result(self, command: str, model: Model | None, **facts: Any) -> Result:
+        common = {
+            "rows_read": self.rows_read,
+            "seconds": round(time.perf_counter() - self._began, 3),
+            "notes": list(dict.fromkeys(self.notes)),
+        }
+        return Result(
+            {"command": command, **(model_facts(model) if model else {}), **facts, **common}, model
+        )
+
+
+@contextmanager
+def start_job(
+    run: RunOptions,
+    source: Any,
+    targets: Sequence[Folder] = (),
+    *,
+    dry_run: bool = False,
+    inside: str | None = None,
+) -> Iterator[Job]:
+    """The first target gets a workspace: beside it or, if named, `inside` it."""
+    folder = None if not targets else targets[0] / inside if inside else work_folder(targets[0])
+    for place in places_of(source):
+        for target in (*targets, *filter(None, [folder])):
+            if target.overlaps(place):
+                raise InputError(
+                    f"The output {target} is, holds or lies inside the source {place}, and a job "
+                    "never writes to its source. Choose another output."
+                )
+    with ExitStack() as stack:
+        work = (
+            stack.enter_context(workspace(targets[0], run.wait, folder))
+            if targets and not dry_run
+            else None
+        )
+        runner = choose_runner(run, source)
+        stack.callback(runner.close)
+        yield Job(run, runner, work, stack)

@@ -1,0 +1,242 @@
+"""Fitting a model, and the moments alone."""
+
+import os
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+import pcadist
+from pcadist.dataflow.segments import Recipe
+from pcadist.errors import InputError
+from pcadist.jobs.context import Job, start_job
+from pcadist.jobs.result import Result
+from pcadist.jobs.solve import Problem, Solution, moments_of, plan_solution, solve
+from pcadist.linalg.moments import Moments
+from pcadist.linalg.projection import random_rotation
+from pcadist.model import Model, load
+from pcadist.options import FitOptions, OutputOptions, ReadOptions, RunOptions
+from pcadist.plan import FitPlan, check_limits
+from pcadist.sources.base import Source
+from pcadist.sources.opening import open_vector
+from pcadist.storage import Folder, locate
+from pcadist.storage.artefacts import make_key
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """A fit that is about to be made: the rows, and the options with their mean read."""
+
+    source: Source
+    options: FitOptions
+    problem: Problem
+
+    @classmethod
+    def of(cls, job: Job, source: Source, options: FitOptions, read: ReadOptions) -> "Fitting":
+        check_limits(source.extent, options.components)
+        mean = None if options.mean is None else open_vector(options.mean, job.scratch)
+        if mean is not None and (mean.shape != (source.width,) or not np.isfinite(mean).all()):
+            raise InputError(
+                f"--mean must hold {source.width} finite numbers, one for each dimension of "
+                f"{source.name}, but it holds {np.isfinite(mean).sum()} among {mean.size} values."
+            )
+        recipe = Recipe(options.steps, read.invalid == "skip", options.scale == "range")
+        return cls(
+            source,
+            options,
+            Problem(recipe, options.components, options.variance, options.scale, mean),
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options in one spelling, so that equal fits compare equal."""
+        options, mean = self.options, self.problem.mean
+        return {
+            "components": options.components,
+            "variance": options.variance,
+            "scale": options.scale,
+            "mean": None if mean is None else make_key(mean.tolist()),
+            "normalize": ",".join(options.steps),
+            "whiten_power": options.whitening,
+            "rotate": options.rotate,
+            "l2": options.l2,
+            "seed": options.seed if options.rotate else 0,
+        }
+
+    @property
+    def key(self) -> str:
+        return make_key(self.settings, self.problem.recipe.skip, self.source.key())
+
+    def model(self, solution: Solution) -> Model:
+        options, source = self.options, self.source
+        provenance = {
+            "key": self.key,
+            "source": source.name,
+            "source_digest": source.key(),
+            "rows": source.rows,
+            "rows_skipped": solution.skipped,
+            "options": self.settings,
+            "route": solution.plan.route,
+            "precision": "exact" if solution.plan.exact_bytes else solution.plan.precision.name,
+            "description": source.description,
+            **stamp(),
+        }
+        return Model(
+            mean=solution.mean,
+            scale=solution.scale,
+            components=solution.vectors,
+            eigenvalues=solution.values,
+            n_samples=solution.count,
+            total_variance=solution.total,
+            normalize=options.steps,
+            whiten_power=options.whitening,
+            rotation=random_rotation(len(solution.values), options.seed)
+            if options.rotate
+            else None,
+            seed=options.seed,
+            l2=options.l2,
+            provenance=provenance,
+        )
+
+    def run(self, job: Job) -> Model:
+        model = self.model(solve(job, self.source, self.problem))
+        self.source.check_unchanged()
+        return model
+
+    def run_once(self, job: Job) -> Model:
+        """Fit, unless an interrupted run did: solving again could turn tied eigenvectors."""
+        saved = job.work.folder / f"model-{self.key}.npz"
+        if (model := fitted_before(saved, self.key)) is None:
+            model = self.run(job)
+            model.save(saved)
+        return model
+
+
+def stamp() -> dict[str, Any]:
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "versions": {"pcadist": pcadist.__version__, "numpy": np.__version__},
+    }
+
+
+def fitted_before(place: Folder, key: str) -> Model | None:
+    """The model stored here, if it is whole and came from this very fit."""
+    try:
+        model = load(place)
+    except InputError:
+        return None
+    return model if model.provenance.get("key") == key else None
+
+
+def check_model_target(place: Folder, overwrite: bool) -> None:
+    if place.children():
+        raise InputError(
+            f"{place} is a folder. Name a file for the model, such as {place}/model.npz"
+        )
+    if place.is_file() and not overwrite:
+        raise InputError(
+            f"{place} already exists. Pass --overwrite to replace it, or choose another path."
+        )
+
+
+def model_notes(model: Model) -> list[str]:
+    notes, count = [], model.n_components
+    if skipped := model.provenance.get("rows_skipped"):
+        notes.append(f"{skipped:,} rows with NaN or infinity were skipped.")
+    if model.rank < count:
+        whitened = ", and whiten to zero" if model.whiten_power else ""
+        notes.append(
+            f"The data has rank {model.rank}: the last {count - model.rank} components hold no variance{whitened}."
+        )
+    if model.whiten_power and 2 * count > model.n_samples:
+        notes.append(
+            f"Whitening {count} components of only {model.n_samples} rows makes all of them look "
+            "equally far apart, which ruins retrieval. Choose a smaller -k; pcadist evaluate helps."
+        )
+    return notes
+
+
+def plan_facts(job: Job, fitting: Fitting) -> tuple[FitPlan, dict[str, Any]]:
+    """What --dry-run prints for a fit."""
+    source, machine = fitting.source, job.runner.machine
+    plan = plan_solution(job, source, fitting.problem)
+    count = (
+        None
+        if fitting.options.variance
+        else fitting.options.components or min(source.rows, source.width)
+    )
+    facts = {
+        "route": plan.route,
+        "precision": "exact" if plan.exact_bytes else plan.precision.name,
+        "strips": len(plan.strips),
+        "matrix_in_memory": plan.resident,
+        "blocks": len(source.blocks.tokens),
+        "segment_rows": plan.sweep.task_rows,
+        "workers": machine.processes,
+        "threads": plan.sweep.threads,
+        "memory_limit_bytes": machine.memory,
+        "peak_memory_bytes": plan.peak_bytes,
+        "scratch_bytes": plan.scratch_bytes,
+        "passes": round(plan.passes, 2),
+    }
+    return plan, {
+        "rows": source.rows,
+        "dimensions": source.width,
+        "components": count,
+        "dry_run": True,
+        "plan": facts,
+    }
+
+
+def fit(
+    source: Any,
+    model: Path | None = None,
+    *,
+    fit: FitOptions,
+    read: ReadOptions,
+    run: RunOptions,
+    output: OutputOptions,
+) -> Result:
+    """Fit a model and, if a path is given, save it there."""
+    if output.dtype:
+        raise InputError(
+            "--dtype is the type of projected rows, and fit writes none. Leave it out."
+        )
+    targets = [locate(model)] if model else []
+    with start_job(run, source, targets, dry_run=output.dry_run) as job:
+        fitting = Fitting.of(job, job.open(source, read, ids="unused"), fit, read)
+        fitted = (
+            fitted_before(targets[0], fitting.key) if targets and targets[0].is_file() else None
+        )
+        if targets and not fitted:
+            check_model_target(targets[0], output.overwrite)
+        if output.dry_run:
+            return job.result("fit", None, **plan_facts(job, fitting)[1])
+        if not fitted:
+            fitted = fitting.run(job)
+            for target in targets:
+                job.work.publish_file(target, [fitted.to_bytes()])
+        job.notes += model_notes(fitted)
+        skipped = fitted.provenance["rows_skipped"]
+        return job.result(
+            "fit",
+            fitted,
+            rows=fitting.source.rows,
+            rows_skipped=skipped,
+            model=model and str(targets[0]),
+        )
+
+
+def moments(source: Any, *, normalize: str = "", read: ReadOptions, run: RunOptions) -> Moments:
+    with start_job(run, source) as job:
+        rows = job.open(source, read, ids="unused")
+        check_limits(replace(rows.extent, rows=rows.width), None)
+        recipe = Recipe(
+            FitOptions(normalize=normalize).steps, read.invalid == "skip", extremes=False
+        )
+        result, _ = moments_of(job, rows, recipe)
+        rows.check_unchanged()
+        return result

@@ -1,0 +1,293 @@
+"""From rows to checked eigenpairs, by either route, in float32 where that proves enough."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pcadist import plan as planning
+from pcadist import progress
+from pcadist.dataflow import gram as gram_graphs
+from pcadist.dataflow.graph import Bundle
+from pcadist.dataflow.segments import Recipe
+from pcadist.dataflow.stored_matrix import StoredMatrix, load_strip
+from pcadist.dataflow.summarize import Summarizer, Summary, summarize
+from pcadist.errors import InputError, PrecisionError
+from pcadist.jobs.context import Job
+from pcadist.linalg import eigen, gram, precision
+from pcadist.linalg.moments import Moments, nonzero_scale
+from pcadist.linalg.normalize import check_width
+from pcadist.linalg.operators import Operator, ScaledCovariance, StripMatrix
+from pcadist.linalg.strips import Strip
+from pcadist.model import Model
+from pcadist.plan import FLOAT32, FLOAT64, FitPlan
+from pcadist.sources.base import Source
+from pcadist.sources.derived import ModelledSource
+from pcadist.storage.artefacts import Shelf, make_key
+
+
+@dataclass(frozen=True)
+class Problem:
+    recipe: Recipe
+    components: int | None = None
+    variance: float | None = None
+    scale: str | np.ndarray = "none"  # how to find it, or the scale itself
+    mean: np.ndarray | None = None  # None: the rows' own
+    along: np.ndarray | None = None  # directions in which the covariance is wanted too
+    shelf: Shelf | None = None  # an index's summaries, in place of the job's checkpoints
+
+
+@dataclass(frozen=True)
+class Solution:
+    count: int
+    skipped: int
+    mean: np.ndarray
+    scale: np.ndarray
+    total: float
+    values: np.ndarray
+    vectors: np.ndarray
+    covariance_along: np.ndarray | None
+    plan: FitPlan
+    kept: list[str]  # the stored artefacts that a later run could use
+
+
+class _Features(NamedTuple):
+    """Each feature's mean and scale, and what follows from them."""
+
+    rows: int
+    skipped: int
+    mean: np.ndarray
+    displacement: np.ndarray  # from that mean to the rows' own
+    scale: np.ndarray
+    squares: np.ndarray  # mean squared distance from that mean, unscaled
+
+    @property
+    def total(self) -> float:
+        return float(np.sum(self.squares / self.scale / self.scale))
+
+
+def plan_solution(
+    job: Job, source: Source, problem: Problem, arithmetic: np.dtype | None = None
+) -> FitPlan:
+    extent = source.extent.with_remote(job.is_remote)
+    check_width(problem.recipe.steps, source.width)
+    return planning.plan_fit(
+        extent,
+        job.runner.machine,
+        None if problem.variance else problem.components or min(source.rows, source.width),
+        precision=planning.choose_precision(extent) if arithmetic is None else arithmetic,
+        normalized=bool(problem.recipe.steps),
+        checkpoint_every=job.run.checkpoint_every,
+    )
+
+
+def solve(job: Job, source: Source, problem: Problem) -> Solution:
+    def attempt(plan: FitPlan) -> Solution:
+        shelf = problem.shelf or job.checkpoints() or (job.scratch() if plan.spill else None)
+        route = _solve_gram if plan.route == "gram" else _solve_covariance
+        with np.errstate(all="ignore"):
+            return job.despite_damage(shelf, lambda: route(job, source, problem, plan, shelf))
+
+    plan = plan_solution(job, source, problem)
+    if plan.precision == FLOAT32 and not plan.exact_bytes:
+        try:
+            return attempt(plan)
+        except (PrecisionError, np.linalg.LinAlgError):
+            job.notes.append(
+                "float32 could not keep the accuracy guarantee here, so float64 was used."
+            )
+        plan = plan_solution(job, source, problem, FLOAT64)
+    return attempt(plan)
+
+
+def moments_of(
+    job: Job, source: Source, recipe: Recipe, shelf: Shelf | None = None
+) -> tuple[Moments, Summary]:
+    """The whole of a source's moments, to float64's accuracy, in this process."""
+    extent, machine = source.extent.with_remote(job.is_remote), job.runner.machine
+    check_width(recipe.steps, source.width)
+    plan = planning.plan_moments(
+        extent, machine, FLOAT64, bool(recipe.steps), diagonal=recipe.diagonal
+    )
+    planning.check_moments_fit(plan, machine)
+    how = Summarizer(
+        plan, recipe, shelf or (job.scratch() if plan.spill else None), job.run.checkpoint_every
+    )
+    summary = _summarize(job, source, how, for_index=False)
+    strips = [how.merged(parts) for parts in summary.strips]
+    _require_rows(source, strips[0].count)
+    if not all(np.isfinite(each.scatter.diagonal()).all() for each in strips):
+        raise PrecisionError(eigen.OVERFLOW)
+    if len(strips) == 1:
+        return strips[0], summary
+    cells = np.concatenate([each.scatter.data for each in strips])
+    return replace(strips[0], scatter=Strip(source.width, 0, source.width, cells)), summary
+
+
+def _summarize(job: Job, source: Source, how: Summarizer, for_index: bool) -> Summary:
+    return summarize(job.runner, source, how, job.count_rows, for_index=for_index)
+
+
+def _require_rows(source: Source, count: int) -> None:
+    if not count:
+        raise InputError(
+            f"Every row of {source.name} holds NaN or infinity, so none is left to fit."
+        )
+
+
+def _features(
+    source: Source, moments: Moments, diagonal: np.ndarray, problem: Problem
+) -> _Features:
+    _require_rows(source, moments.count)
+    variances = np.maximum(diagonal, 0) / moments.count
+    if isinstance(problem.scale, np.ndarray):
+        scale = problem.scale
+    elif problem.scale == "range":
+        assert moments.extremes is not None
+        scale = nonzero_scale(moments.extremes[1] - moments.extremes[0])
+    else:
+        scale = (
+            nonzero_scale(np.sqrt(variances)) if problem.scale == "std" else np.ones(source.width)
+        )
+    mean, displacement = moments.mean, np.zeros(source.width)
+    if problem.mean is not None:
+        mean, displacement = (
+            problem.mean,
+            (moments.centre.origin - problem.mean) + moments.centre.offset,
+        )
+    return _Features(
+        moments.count, moments.skipped, mean, displacement, scale, variances + displacement**2
+    )
+
+
+def _eigenpairs(
+    job: Job, source: Source, problem: Problem, plan: FitPlan, matrix: Operator, features: _Features
+) -> tuple[np.ndarray, np.ndarray]:
+    def afford(count: int) -> None:
+        planning.check_components(count, features.rows, source.width)
+        planning.check_solver_fits(plan, job.runner.machine, source.width, count)
+
+    most = problem.components or min(features.rows, source.width)
+    with progress.phase("Solving") as advance:
+        request = eigen.Request(
+            most, problem.variance, plan.krylov_block, afford, lambda: advance(1)
+        )
+        return eigen.leading_eigenpairs(matrix, features.total, request)
+
+
+def _check_rounded_rows(problem: Problem, features: _Features, values: np.ndarray) -> None:
+    energy = precision.row_energy(
+        features.total, features.mean, features.scale, bool(problem.recipe.steps)
+    )
+    if not precision.float32_resolves(values[-1], energy, features.scale):
+        raise PrecisionError("float32 rows are too coarse for the smallest component.")
+
+
+def _solve_covariance(
+    job: Job, source: Source, problem: Problem, plan: FitPlan, shelf: Shelf | None
+) -> Solution:
+    how = Summarizer(plan, problem.recipe, shelf, job.run.checkpoint_every)
+    summary = _summarize(job, source, how, for_index=problem.shelf is not None)
+    strips, diagonals, errors = [], [], []
+    for parts in summary.strips:
+        moments = how.merged(parts)
+        diagonals.append(moments.scatter.diagonal())
+        errors += [] if moments.rounding is None else [moments.rounding]
+        strips += [moments.scatter] if plan.resident else []
+        moments = replace(moments, scatter=Strip.zeros(0, 0, 0))
+    features = _features(source, moments, np.concatenate(diagonals), problem)
+    scatter: Operator = StripMatrix(plan.size, strips)
+    if not plan.resident:
+        assert shelf
+        scatter = StoredMatrix(
+            job.runner, plan, shelf, [str(parts[0]) for parts in summary.strips], job.scratch
+        )
+    matrix = ScaledCovariance(scatter, features.rows, features.scale, features.displacement)
+    values, vectors = _eigenpairs(job, source, problem, plan, matrix, features)
+    if errors:
+        _check_rounded_rows(problem, features, values)
+        # ‖D⁻¹ E D⁻¹ v‖ is at most ‖E D⁻¹ v‖ over the least scale of a feature that varies.
+        least = features.scale[features.squares > 0].min()
+        spoilt = precision.probed_norms(np.sum(errors, axis=0) / features.scale @ vectors.T / least)
+        if not np.all(spoilt <= precision.ROUNDING_ALLOWANCE * features.rows * values):
+            raise PrecisionError("float32 products are too coarse for the smallest component.")
+    along = None if problem.along is None else matrix.multiply(problem.along) @ problem.along.T
+    return _solution(features, values, vectors, along, plan, summary.kept)
+
+
+def _solve_gram(
+    job: Job, source: Source, problem: Problem, plan: FitPlan, shelf: Shelf | None
+) -> Solution:
+    recipe = problem.recipe
+    moments, summary = moments_of(job, source, replace(recipe, diagonal=True), shelf)
+    features = _features(source, moments, moments.scatter.diagonal(), problem)
+    shared = Bundle(mean=features.mean, scale=features.scale, deviation=np.sqrt(features.squares))
+    how = gram_graphs.Standardizer(plan, recipe.steps, bool(features.skipped), job.share(shared))
+    given = [np.asarray(each).tolist() for each in (problem.scale, problem.mean)]
+    key = make_key(vars(recipe), source.key(), plan.precision.str, given)
+    values, vectors = _gram_eigenpairs(job, source, problem, features, how, shelf, key)
+
+    probes = precision.probe_vectors(gram.LIFT_PROBES, source.rows, seed=2)
+    weights = np.vstack([vectors, probes], dtype=plan.precision)
+    how = replace(how, shared=job.share(Bundle(shared, weights=weights)))
+    sweep = planning.plan_lift(source.extent, job.runner.machine, plan, len(values))
+    lifted = gram_graphs.lift(job.runner, source, how, sweep)
+    job.count_rows(source.rows)
+    if plan.precision == FLOAT32:
+        _check_rounded_rows(problem, features, values)
+        gram.check_lift(values * features.rows, weights.astype(float), lifted)
+    vectors = gram.orthonormalize_in_order(lifted[: len(values)])
+    del lifted
+    along = None if problem.along is None else _covariance_along(job, source, problem, features)
+    return _solution(features, values, vectors, along, plan, summary.kept)
+
+
+def _gram_eigenpairs(
+    job: Job,
+    source: Source,
+    problem: Problem,
+    features: _Features,
+    how: gram_graphs.Standardizer,
+    shelf: Shelf | None,
+    key: str,
+) -> tuple[np.ndarray, np.ndarray]:
+    plan = how.plan
+    panels = gram_graphs.gram_panels(job.runner, source, how, shelf, key, job.count_rows)
+    products: Operator
+    if plan.resident:
+        strips = [
+            load_strip(shelf, each) if shelf and isinstance(each, str) else each for each in panels
+        ]
+        products = StripMatrix(plan.size, [strip for strip in strips if isinstance(strip, Strip)])
+    else:
+        assert shelf
+        products = StoredMatrix(job.runner, plan, shelf, list(map(str, panels)), job.scratch)
+    matrix = ScaledCovariance(products, features.rows, np.ones(plan.size), np.zeros(plan.size))
+    return _eigenpairs(job, source, problem, plan, matrix, features)
+
+
+def _covariance_along(
+    job: Job, source: Source, problem: Problem, features: _Features
+) -> np.ndarray:
+    """P C Pᵀ where C is never formed: the second moments of the projected rows."""
+    assert problem.along is not None
+    ones = np.ones(len(problem.along))
+    model = Model(features.mean, features.scale, problem.along, ones, 0, 0.0, problem.recipe.steps)
+    projected = ModelledSource(
+        source, model, job.share(model), dtype=FLOAT64, skip=problem.recipe.skip
+    )
+    moments, _ = moments_of(job, projected, Recipe((), skip=True, extremes=False))
+    return moments.covariance() + np.outer(moments.mean, moments.mean)
+
+
+def _solution(
+    features: _Features,
+    values: np.ndarray,
+    vectors: np.ndarray,
+    along: np.ndarray | None,
+    plan: FitPlan,
+    kept: list[str],
+) -> Solution:
+    eigen.fix_signs(vectors)
+    rows, skipped, mean, _, scale, _ = features
+    return Solution(rows, skipped, mean, scale, features.total, values, vectors, along, plan, kept)

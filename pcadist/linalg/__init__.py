@@ -1,0 +1,1 @@
+"""The mathematics, in pure NumPy: no files, no scheduling."""

@@ -1,0 +1,137 @@
+"""Block Lanczos with full reorthogonalisation and thick restarts, for the top eigenpairs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pcadist.errors import PrecisionError
+from pcadist.linalg.operators import Operator
+from pcadist.linalg.precision import probe_vectors, probed_norms
+
+# Residuals as (share of λ, share of λ₁): where iteration stops, and what the check accepts.
+STOP_RESIDUAL = (5e-5, 2e-14)
+CHECK_RESIDUAL = (3e-4, 3e-13)
+CHECK_PROBES = 16
+MAX_RESTARTS = 200
+# Eigenvalues this close count as copies of each other.
+CLUSTER_WIDTH = 1e-3
+
+
+def basis_capacity(count: int, block: int) -> int:
+    return 3 * count + 4 * block if block < count else 4 * block + count
+
+
+def safe_block(count: int) -> int:
+    """A block that no eigenvalue's multiplicity can defeat."""
+    return count + max(16, count // 8)
+
+
+def might_hide_copies(values: np.ndarray, block: int) -> bool:
+    """A block of b vectors finds only b copies of an eigenvalue; has a cluster come near that?"""
+    crowd = 3 * block // 4
+    real = values[values > STOP_RESIDUAL[1] * values[0]]
+    if block >= safe_block(len(values)) or len(real) < crowd:
+        return False
+    return bool(np.any(real[crowd - 1 :] >= real[: len(real) - crowd + 1] * (1 - CLUSTER_WIDTH)))
+
+
+def check_residuals(matrix: Operator, values: np.ndarray, vectors: np.ndarray) -> None:
+    """Measure ‖Av − λv‖ afresh, against probes that the iteration never saw."""
+    probes = probe_vectors(CHECK_PROBES, matrix.size, seed=1).astype(np.float64)
+    residuals = probed_norms(
+        (matrix.multiply(probes) @ vectors.T - (probes @ vectors.T) * values) / values[0]
+    )
+    allowed = CHECK_RESIDUAL[0] * np.abs(values) / values[0] + CHECK_RESIDUAL[1]
+    if not np.all(residuals <= allowed):
+        worst = int(np.argmax(residuals / allowed))
+        raise PrecisionError(
+            f"The eigensolver's residual for component {worst + 1} is "
+            f"{residuals[worst] / allowed[worst]:.3g} times what the guarantee allows, so no "
+            "model was made. Ask for fewer components."
+        )
+
+
+class BlockLanczos:
+    """An iteration that can be asked for more eigenpairs and carries on where it stood."""
+
+    def __init__(
+        self, matrix: Operator, trace: float, block: int, on_product: Callable[[], None]
+    ) -> None:
+        self.block = block
+        self._matrix, self._trace, self._on_product = matrix, trace, on_product
+        self._random = np.random.default_rng(0)
+        self._basis = np.empty((0, matrix.size))  # orthonormal rows; the first `_used` count
+        self._projected = np.empty((0, 0))  # basis @ matrix @ basisᵀ / trace, lower triangle
+        self._used = 0
+        self._next = self._orthonormalize(self._random.standard_normal((block, matrix.size)))
+
+    def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The `count` largest eigenvalues and their eigenvectors, a vector a row."""
+        capacity = basis_capacity(count, self.block)
+        self._reserve(capacity)
+        # Rayleigh-Ritz costs as much as several products, so it waits until it may succeed.
+        check_at, restarts = 2 * count + self.block, 0
+        while restarts <= MAX_RESTARTS:
+            coupling = self._extend()
+            used = self._used
+            full = used + self.block > capacity
+            if used < check_at and not full:
+                continue
+            values, ritz = np.linalg.eigh(self._projected[:used, :used])
+            values, ritz = values[::-1], np.ascontiguousarray(ritz.T[::-1])
+            residuals = np.linalg.norm(ritz[:count, -self.block :] @ coupling, axis=1)
+            allowed = STOP_RESIDUAL[0] * np.abs(values[:count]) + STOP_RESIDUAL[1] * values[0]
+            waiting = int(np.sum(residuals > allowed))
+            if not waiting:
+                return values[:count] * self._trace, ritz[:count] @ self._basis[:used]
+            if full:
+                self._restart(values, ritz[: count + (capacity - count) // 4])
+                restarts += 1
+            check_at = self._used + max(self.block, 3 * waiting // 2)
+        raise PrecisionError(
+            f"The eigensolver did not converge in {MAX_RESTARTS} restarts, so no model was made. "
+            "Try another number of components."
+        )
+
+    def _extend(self) -> np.ndarray:
+        """Add the next block to the basis; return how its image reaches into the one after."""
+        first, used = self._used, self._used + self.block
+        self._basis[first:used] = self._next
+        self._used = used
+        image = self._matrix.multiply(self._next)
+        image /= self._trace
+        self._on_product()
+        overlap = image @ self._basis[:used].T
+        self._projected[first:used, :used] = overlap
+        image -= overlap @ self._basis[:used]
+        self._next = self._orthonormalize(image)
+        return image @ self._next.T
+
+    def _orthonormalize(self, block: np.ndarray) -> np.ndarray:
+        """Orthonormal rows, orthogonal to the basis, that span what the block adds to it."""
+        basis, unit = self._basis[: self._used], False
+        for _ in range(12):
+            strength, directions = np.linalg.eigh(block @ block.T)
+            floor = 1e-14 * max(strength[-1], 1.0 if unit else 1e-60)
+            block = (directions / np.sqrt(np.maximum(strength, floor))).T @ block
+            if unit and strength[0] > 0.25:
+                return block
+            # Beyond the matrix's rank nothing is left: noise at rounding level starts afresh.
+            weak = strength <= floor
+            noise = self._random.standard_normal((int(weak.sum()), block.shape[1]))
+            block[weak] += 1e-9 / np.sqrt(block.shape[1]) * noise
+            block -= (block @ basis.T) @ basis
+            unit = True
+        raise PrecisionError("The eigensolver could not extend its basis; no model was made.")
+
+    def _restart(self, values: np.ndarray, ritz: np.ndarray) -> None:
+        kept = len(ritz)
+        self._basis[:kept] = ritz @ self._basis[: self._used]
+        self._projected[:kept, :kept] = np.diag(values[:kept])
+        self._used = kept
+
+    def _reserve(self, capacity: int) -> None:
+        used = self._used
+        basis, projected = np.empty((capacity, self._matrix.size)), np.zeros((capacity, capacity))
+        basis[:used], projected[:used, :used] = self._basis[:used], self._projected[:used, :used]
+        self._basis, self._projected = basis, projected

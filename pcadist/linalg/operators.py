@@ -1,0 +1,70 @@
+"""Symmetric matrices as the eigensolvers see them: something that multiplies."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from pcadist.linalg.strips import Strip
+
+
+class Operator(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        """vectors @ matrix, as a new float64 array; a vector a row."""
+
+    def dense(self) -> np.ndarray:
+        """The whole matrix, as a new float64 array."""
+
+
+@dataclass(frozen=True)
+class StripMatrix:
+    size: int
+    strips: Iterable[Strip]
+
+    def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        out = np.zeros(vectors.shape)
+        for strip in self.strips:
+            strip.multiply(vectors, out)
+            del strip  # a loaded strip must go before the next one comes
+        return out
+
+    def dense(self) -> np.ndarray:
+        matrix = np.empty((self.size, self.size))
+        for strip in self.strips:
+            strip.fill_dense(matrix)
+            del strip
+        return matrix
+
+
+@dataclass(frozen=True)
+class ScaledCovariance:
+    """D⁻¹ (scatter / count + δδᵀ) D⁻¹, where δ leads from the chosen mean to the rows' own."""
+
+    scatter: Operator
+    count: int
+    scale: np.ndarray
+    displacement: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return self.scatter.size
+
+    def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        scaled = vectors / self.scale
+        out = self.scatter.multiply(scaled)
+        if self.displacement.any():
+            out += np.outer(scaled @ self.displacement, self.count * self.displacement)
+        out /= self.count * self.scale
+        return out
+
+    def dense(self) -> np.ndarray:
+        matrix = self.scatter.dense()
+        if self.displacement.any():
+            matrix += np.outer(self.displacement, self.count * self.displacement)
+        matrix /= self.count * self.scale
+        matrix /= self.scale[:, None]
+        return matrix

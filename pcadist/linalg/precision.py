@@ -1,0 +1,44 @@
+"""When float32 products keep the accuracy guarantee. docs/method.md has the reasoning."""
+
+import numpy as np
+
+PROBES = 4
+# An eigenvalue at or below this share of the largest is beyond the data's rank.
+RANK_TOLERANCE = 1e-12
+# The share of an eigenvalue that float32 may be seen to spoil: a quarter of the guarantee.
+ROUNDING_ALLOWANCE = 2.5e-5
+# Rounding rows to float32 moves λ by up to 2⁻²² √(λ · energy), which is below 1e-4 λ from here.
+SMALLEST_SHARE = 1e-5
+# Products of values whose squares lie in this range neither overflow nor underflow.
+SAFE_SQUARES = (1e-28, 1e28)
+
+
+def probe_vectors(count: int, size: int, seed: int = 0) -> np.ndarray:
+    """Gaussian vectors that float32 holds exactly."""
+    return np.random.default_rng(seed).standard_normal((count, size), dtype=np.float32)
+
+
+def fits_float32(dtype: np.dtype) -> bool:
+    return np.can_cast(dtype, np.float32, casting="safe")
+
+
+def probed_norms(probed: np.ndarray) -> np.ndarray:
+    """Estimate the length of vectors from their products with Gaussian probes, a column each."""
+    return np.sqrt(np.mean(probed**2, axis=0))
+
+
+def float32_resolves(smallest: float, energy: float, scale: np.ndarray) -> bool:
+    """Whether float32 rows of mean squared length `energy` can show the variance `smallest`.
+
+    Both are in units of `scale`, by which the rows have not yet been divided.
+    """
+    return bool(
+        smallest >= SMALLEST_SHARE * energy
+        and np.sqrt(smallest) * scale.min() > np.sqrt(SAFE_SQUARES[0])
+        and np.sqrt(energy) * scale.max() < np.sqrt(SAFE_SQUARES[1])
+    )
+
+
+def row_energy(total: float, mean: np.ndarray, scale: np.ndarray, normalized: bool) -> float:
+    """The mean squared length of rows as they are rounded. Normalising rounds before centring."""
+    return total + (float(np.sum((mean / scale) ** 2)) if normalized else 0.0)

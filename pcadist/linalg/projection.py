@@ -1,0 +1,55 @@
+"""Centring and projecting rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pcadist.linalg.normalize import normalize, scale_to_unit_length
+
+
+class Centring:
+    """Normalises rows and subtracts a float64 mean, in the working precision."""
+
+    def __init__(
+        self, steps: Sequence[str], mean: np.ndarray, deviation: np.ndarray, precision: np.dtype
+    ) -> None:
+        self.steps, self.precision = steps, precision
+        self._mean = mean.astype(precision)
+        remainder = mean - self._mean
+        # What rounding took from the mean only counts where it exceeds the rows' own rounding.
+        counts = np.any(np.abs(remainder) > np.finfo(precision).eps * deviation)
+        self._remainder = remainder.astype(precision) if counts else None
+
+    def __call__(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        if out is None:
+            out = np.empty(rows.shape, self.precision)
+        if self.steps:
+            rows = normalize(rows, self.steps, out)
+        np.subtract(rows, self._mean, out=out)
+        if self._remainder is not None:
+            out -= self._remainder
+        return out
+
+
+class Projector:
+    """A model in the form that multiplies fastest. Threads may share it."""
+
+    def __init__(self, centring: Centring, weights: np.ndarray, unit_length: bool) -> None:
+        self.centring = centring
+        self.weights = weights.astype(centring.precision, copy=False)  # (k, d)
+        self._unit_length = unit_length
+
+    def __call__(
+        self, rows: np.ndarray, tile: np.ndarray | None = None, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Project the rows. One that holds NaN or infinity comes out not finite throughout."""
+        projected = np.matmul(self.centring(rows, tile), self.weights.T, out=out)
+        if self._unit_length:
+            scale_to_unit_length(projected)
+        return projected
+
+
+def random_rotation(size: int, seed: int) -> np.ndarray:
+    """A uniformly random orthogonal matrix."""
+    q, r = np.linalg.qr(np.random.default_rng(seed).standard_normal((size, size)))
+    return q * np.sign(r.diagonal())

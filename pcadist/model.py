@@ -1,0 +1,294 @@
+"""The fitted model and its file. Needs only NumPy."""
+
+import hashlib
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import IO, Any
+
+import numpy as np
+
+from pcadist.errors import InputError
+from pcadist.linalg.precision import RANK_TOLERANCE, fits_float32, float32_resolves, row_energy
+from pcadist.linalg.projection import Centring, Projector, random_rotation
+from pcadist.storage import Folder, locate
+
+FORMAT_VERSION = 1
+# What an output calls the model inside it.
+MODEL_FILE = "model.npz"
+_ARRAYS = ("mean", "scale", "components", "eigenvalues", "rotation")
+_SETTINGS = ("n_samples", "total_variance", "normalize", "whiten_power", "seed", "l2")
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_TRANSFORM_CELLS = 1 << 20
+
+
+def output_dtype(dtype: np.dtype) -> np.dtype:
+    return _FLOAT64 if dtype.kind == "f" and dtype.itemsize >= 8 else _FLOAT32
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A fitted PCA. It never changes, so threads may share it."""
+
+    mean: np.ndarray  # (d,)
+    scale: np.ndarray  # (d,), ones if unscaled
+    components: np.ndarray  # (k, d), orthonormal rows
+    eigenvalues: np.ndarray  # (k,), of the covariance divided by n
+    n_samples: int  # 0 where a converted file does not say
+    total_variance: float
+    normalize: tuple[str, ...] = ()
+    whiten_power: float = 0.0
+    rotation: np.ndarray | None = None  # (k, k)
+    seed: int = 0
+    l2: bool = False
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, array in self._arrays().items():
+            frozen = np.ascontiguousarray(array, "<f8").view()
+            frozen.flags.writeable = False
+            object.__setattr__(self, name, frozen)
+
+    @property
+    def dimensions(self) -> int:
+        return self.components.shape[1]
+
+    @property
+    def n_components(self) -> int:
+        return self.components.shape[0]
+
+    @property
+    def explained_variance(self) -> np.ndarray:
+        """The eigenvalues over n - 1, as scikit-learn has them."""
+        n = self.n_samples
+        return self.eigenvalues * (n / (n - 1) if n > 1 else 1.0)
+
+    @property
+    def explained_variance_ratio(self) -> np.ndarray:
+        return self.eigenvalues / (self.total_variance or 1.0)
+
+    @property
+    def retained_variance(self) -> float:
+        return min(1.0, float(self.explained_variance_ratio.sum())) if self.total_variance else 1.0
+
+    @property
+    def rank(self) -> int:
+        """How many of the components lie within the data's rank."""
+        return int(np.sum(self.eigenvalues > RANK_TOLERANCE * self.eigenvalues[0]))
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of everything that decides transform's output."""
+        settings = [self.components.shape, self.normalize, float(self.whiten_power), self.l2]
+        digest = hashlib.sha256(json.dumps(settings).encode())
+        variances = self.explained_variance if self.whiten_power else None
+        for array in (self.mean, self.scale, self.components, variances, self.rotation):
+            if array is not None:
+                digest.update(array.data)
+        return digest.hexdigest()[:32]
+
+    def crop(self, components: int) -> "Model":
+        """The model that a fit of fewer components would have given."""
+        if not 1 <= components <= self.n_components:
+            raise InputError(
+                f"The model has {self.n_components} components, so it cannot be cropped to "
+                f"{components}. Choose from 1 to {self.n_components}, or fit again."
+            )
+        if components == self.n_components:
+            return self
+        return replace(
+            self,
+            components=self.components[:components],
+            eigenvalues=self.eigenvalues[:components],
+            rotation=None if self.rotation is None else random_rotation(components, self.seed),
+            provenance={**self.provenance, "cropped_from": self.id, "key": None},
+        )
+
+    def matrix(self) -> np.ndarray:
+        """W (k, d), with scaling, whitening and rotation folded in: y = W (x - mean)."""
+        matrix = self.components / self.scale
+        matrix *= self._whitening(-1)[:, None]
+        return matrix if self.rotation is None else self.rotation @ matrix
+
+    def transform(self, rows: Any) -> Any:
+        """Project one row or many. NumPy in, NumPy out; Dask in, lazy Dask out."""
+        if hasattr(rows, "dask"):
+            return _map_dask_rows(self.transform, rows, self.n_components)
+        matrix, single = _as_matrix(rows, self.dimensions, "takes")
+        dtype = output_dtype(matrix.dtype)
+        projector = self.projector(matrix.dtype)
+        step = max(64, _TRANSFORM_CELLS // self.dimensions)
+        out = np.empty((len(matrix), self.n_components), dtype)
+        with np.errstate(all="ignore"):
+            for first in range(0, len(matrix), step):
+                out[first : first + step] = projector(matrix[first : first + step])
+        if not np.isfinite(out).all():
+            row = int(np.argmin(np.isfinite(out).all(axis=1)))
+            raise InputError(
+                f"Row {row} holds NaN or infinity, or projects to more than {dtype} can hold. "
+                "Mend or remove it."
+            )
+        return out[0] if single else out
+
+    def inverse_transform(self, reduced: Any) -> Any:
+        """Back-project to the space of normalised rows. NaN rows stay NaN."""
+        inverse = self._inverse
+        if hasattr(reduced, "dask"):
+            return _map_dask_rows(self.inverse_transform, reduced, self.dimensions)
+        matrix, single = _as_matrix(reduced, self.n_components, "back-projects")
+        out = matrix @ inverse
+        out += self.mean
+        out = out.astype(output_dtype(matrix.dtype), copy=False)
+        return out[0] if single else out
+
+    def projector(self, *dtypes: np.dtype) -> Projector:
+        """The projection, in arithmetic that is good enough for the model and these dtypes."""
+        narrow = all(fits_float32(dtype) for dtype in dtypes) and self._float32_suffices
+        return self._narrow_projector if narrow else self._wide_projector
+
+    def save(self, path: str | os.PathLike[str] | Folder) -> None:
+        """Write one .npz file, whole or not at all."""
+        place = locate(path)
+        place.parent.create()
+        place.parent.write(place.name, self.to_bytes(), durable=True)
+
+    def to_bytes(self) -> memoryview:
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **self.to_arrays())
+        return buffer.getbuffer()
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        metadata = {
+            "format": "pcadist-model",
+            "format_version": FORMAT_VERSION,
+            "id": self.id,
+            "settings": {name: getattr(self, name) for name in _SETTINGS},
+            "provenance": dict(self.provenance),
+        }
+        return {**self._arrays(), "metadata": np.array(json.dumps(metadata))}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], name: str = "The model") -> "Model":
+        metadata = json.loads(str(arrays["metadata"]))
+        if metadata["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{name} has format version {metadata['format_version']}, and this pcadist reads "
+                f"up to {FORMAT_VERSION}. Upgrade pcadist."
+            )
+        fields = {key: metadata["settings"][key] for key in _SETTINGS}
+        fields |= {key: arrays[key] for key in _ARRAYS if key in arrays}
+        fields["normalize"] = tuple(fields["normalize"])
+        model = cls(**fields, provenance=metadata["provenance"])
+        if model.id != metadata["id"] or model.eigenvalues.shape != (model.n_components,):
+            raise ValueError("its contents do not match its id")
+        return model
+
+    def __repr__(self) -> str:
+        return (
+            f"Model({self.dimensions} -> {self.n_components}, "
+            f"retained_variance={self.retained_variance:.4f}, id={self.id!r})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in self.__dataclass_fields__}
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}
+
+    def _whitening(self, direction: int) -> np.ndarray:
+        """Each component's factor: -1 whitens, 1 undoes it. Beyond the rank both give zero."""
+        if not self.whiten_power:
+            return np.ones(self.n_components)
+        factors = np.zeros(self.n_components)
+        variances = self.explained_variance[: self.rank]
+        factors[: self.rank] = variances ** (direction * self.whiten_power / 2)
+        return factors
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        if self.l2:
+            raise InputError(
+                "This model scales its output to unit length (--l2), which discards the length "
+                "that back-projection needs. Fit without --l2 to reconstruct."
+            )
+        inverse = self.components * self.scale * self._whitening(1)[:, None]
+        return inverse if self.rotation is None else self.rotation @ inverse
+
+    @cached_property
+    def _float32_suffices(self) -> bool:
+        energy = row_energy(self.total_variance, self.mean, self.scale, bool(self.normalize))
+        return float32_resolves(self.eigenvalues[max(self.rank, 1) - 1], energy, self.scale)
+
+    @cached_property
+    def _narrow_projector(self) -> Projector:
+        return self._make_projector(_FLOAT32)
+
+    @cached_property
+    def _wide_projector(self) -> Projector:
+        return self._make_projector(_FLOAT64)
+
+    def _make_projector(self, precision: np.dtype) -> Projector:
+        deviation = self.scale * np.sqrt(self.total_variance / self.dimensions)
+        centring = Centring(self.normalize, self.mean, deviation, precision)
+        return Projector(centring, self.matrix(), self.l2)
+
+
+def load(path: str | os.PathLike[str] | Folder) -> Model:
+    """Read a model file, or the model inside an output."""
+    place = locate(path)
+    if place.holds(MODEL_FILE):
+        place = place / MODEL_FILE
+    if not place.parent.holds(place.name):
+        raise InputError(f"There is no model at {path}. Check the path, or make one: pcadist fit")
+    with place.parent.open(place.name) as file:
+        return read_model(file, str(path))
+
+
+def read_model(file: IO[bytes], name: str) -> Model:
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            return Model.from_arrays(arrays, name)
+    except InputError:
+        raise
+    except (
+        zipfile.BadZipFile, zlib.error, EOFError, LookupError, MemoryError, OSError, RuntimeError,
+        SyntaxError, TypeError, ValueError,
+    ) as error:  # fmt: skip
+        raise InputError(
+            f"{name} is damaged, or is not a pcadist model ({error}). Restore it from a copy "
+            "(every output holds one) or fit again; for OpenCV and faiss files: pcadist convert"
+        ) from error
+
+
+def _as_matrix(rows: Any, width: int, verb: str) -> tuple[np.ndarray, bool]:
+    array = np.asarray(rows)
+    if array.dtype.kind not in "biuf" or array.ndim == 0:
+        raise InputError(f"The model {verb} arrays of real numbers, not {array.dtype} values.")
+    single = array.ndim == 1
+    if array.ndim != 2:
+        array = array[None] if single else array.reshape(len(array), np.prod(array.shape[1:]))
+    if array.shape[1] != width:
+        raise InputError(
+            f"The model {verb} rows of {width} numbers, but these have {array.shape[1]}. "
+            "Use the model that was fitted on this kind of descriptor."
+        )
+    return array, single
+
+
+def _map_dask_rows(function: Any, array: Any, out_width: int) -> Any:
+    single = array.ndim == 1
+    array = array[None] if single else array
+    array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+    empty = function(np.empty((0, *array.shape[1:]), array.dtype))
+    out = array.map_blocks(
+        function,
+        drop_axis=list(range(2, array.ndim)),
+        chunks=(array.chunks[0], (out_width,)),
+        meta=empty,
+    )
+    return out[0] if single else out

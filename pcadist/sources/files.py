@@ -1,0 +1,110 @@
+"""What the single-file formats share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from pcadist.errors import InputError, PcadistError, SourceChangedError
+from pcadist.sources.base import NAMES, Blocks, Reading, Source, as_names, token_of
+from pcadist.storage import Folder
+from pcadist.storage.artefacts import Shelf, make_key
+from pcadist.storage.folder import Entry
+
+SPOOL_BYTES = 8 << 20
+
+
+class File:
+    """A file as it was when the job first looked."""
+
+    def __init__(self, place: Folder) -> None:
+        self.place = place
+        self.entry = self._stat()
+        if not self.entry.size:
+            raise InputError(f"{place} is empty. Restore it from a copy, or leave it out.")
+
+    def __str__(self) -> str:
+        return str(self.place)
+
+    def _stat(self) -> Entry:
+        if entry := self.place.parent.stat(self.place.name):
+            return entry
+        raise SourceChangedError.at(str(self))
+
+    def check_unchanged(self, entry: Entry | None = None) -> None:
+        if (entry or self._stat()).token != self.entry.token:
+            raise SourceChangedError.at(str(self))
+
+    @contextmanager
+    def open(self, kind: str) -> Iterator[IO[bytes]]:
+        """Open for a format's library, and put whatever that raises in our words."""
+        with self.place.parent.open(self.place.name) as stream:
+            try:
+                yield stream
+            except PcadistError:
+                raise
+            except Exception as error:
+                self.check_unchanged()
+                raise self.damaged(f"it cannot be read as {kind} ({error})") from error
+
+    def damaged(self, reason: str) -> InputError:
+        return InputError(f"{self} is cut short or damaged: {reason}. Restore it from a copy.")
+
+
+class FileSource(Source):
+    """Any change to the file changes every block."""
+
+    def __init__(
+        self,
+        file: File,
+        bounds: Sequence[int] | np.ndarray,
+        width: int,
+        dtype: np.dtype,
+        identity: Any,
+    ) -> None:
+        super().__init__(str(file), int(bounds[-1]), width, dtype.newbyteorder("="), identity)
+        self.file, self.places = file, (file.place,)
+        token = token_of(file.place.name, file.entry.token)
+        self.blocks = Blocks.of(bounds, np.full(len(bounds) - 1, token, np.uint64))
+
+    def list_blocks(self) -> Blocks:
+        self.file.check_unchanged()
+        return self.blocks
+
+    def check_unchanged(self) -> None:
+        self.file.check_unchanged()
+
+
+class SpooledSource(FileSource):
+    """A file that can only be read from its start, copied once into pieces on scratch storage."""
+
+    def __init__(
+        self, file: File, shelf: Shelf, pieces: Iterable[tuple[np.ndarray, Any]], identity: Any
+    ) -> None:
+        """Each piece is rows and their names, if any."""
+        self._shelf, self._prefix = shelf, make_key(str(file), file.entry.token, identity)
+        bounds, named = [0], False
+        for rows, names in pieces:
+            step = max(1, SPOOL_BYTES // max(rows[:1].nbytes, 1))
+            for first in range(0, len(rows), step):
+                piece = rows[first : first + step]
+                shelf.put(f"{self._prefix}-{bounds[-1]}", {"rows": piece.reshape(len(piece), -1)})
+                if named := names is not None:
+                    column = as_names(names[first : first + step]).astype(str)
+                    shelf.put(f"{self._prefix}-ids-{bounds[-1]}", {"rows": column})
+                bounds.append(bounds[-1] + len(piece))
+        if len(bounds) == 1:
+            raise InputError(f"{file} is empty: it holds no rows of numbers. Choose another file.")
+        file.check_unchanged()
+        super().__init__(file, bounds, piece[0].size, piece.dtype, identity)
+        self.chunk_bytes, self._starts = 2 * SPOOL_BYTES, np.array(bounds)
+        if named:
+            ids = self.ids = self.part(0, self.stop)
+            ids._prefix, ids.width, ids.dtype = f"{self._prefix}-ids", 1, NAMES
+
+    def read(self, reading: Reading) -> Iterator[np.ndarray]:
+        for start, stop, _ in self.blocks:
+            first = self._starts[np.searchsorted(self._starts, start, "right") - 1]
+            rows = self._shelf.get(f"{self._prefix}-{first}")["rows"]
+            yield rows[start - first : stop - first].astype(self.dtype, copy=False)

@@ -1,0 +1,171 @@
+"""The few operations that pcadist needs from a disk or an object store."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import IO, Any, NamedTuple, Self
+
+from pcadist.errors import PcadistError
+
+# Anything with the buffer protocol; typing has no name for it before Python 3.12.
+Buffer = Any
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    token: str  # changes whenever the object is rewritten
+
+
+class Request(NamedTuple):
+    key: str
+    start: int = 0
+    length: int | None = None  # None: to the end
+
+
+class Fetched(NamedTuple):
+    data: memoryview  # shorter than asked for if the object is
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Readable(ABC):
+    """Objects by key."""
+
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, url=f"{self.url.rstrip('/')}/{name}")
+
+    def holds(self, key: str) -> bool:
+        return self.stat(key) is not None
+
+    def read_json(self, key: str) -> Any:
+        return json.loads(bytes(self.read(key)))
+
+    @abstractmethod
+    def stat(self, key: str) -> Entry | None: ...
+
+    @abstractmethod
+    def walk(self) -> Iterable[Entry]:
+        """Every object below this folder, in no order."""
+
+    def survey(self, keys: Iterable[str]) -> Iterable[Entry]:
+        """Entries for those of the keys that exist, and perhaps for others."""
+        return self.walk()
+
+    @abstractmethod
+    def read(self, key: str) -> memoryview:
+        """A whole object, in memory that the caller owns. Raises FileNotFoundError."""
+
+    @abstractmethod
+    def fetch(self, requests: Iterable[Request], typical_bytes: int) -> Iterator[Fetched | None]:
+        """Answer requests in order, reading ahead; None where the object is absent.
+
+        Each answer's data is valid until the next is taken.
+        """
+
+
+@dataclass(frozen=True)
+class Folder(Readable):
+    """An absolute path or URL. It holds no credentials, so it may be sent to workers."""
+
+    is_remote = False
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return replace(self, url=self.url.rpartition("/")[0] or "/")
+
+    def overlaps(self, other: "Folder") -> bool:
+        ours, theirs = self.url.rstrip("/") + "/", other.url.rstrip("/") + "/"
+        return ours.startswith(theirs) or theirs.startswith(ours)
+
+    def is_file(self) -> bool:
+        return self.parent.holds(self.name)
+
+    def is_taken(self) -> bool:
+        """Whether there is a file here, or a folder with a file in it."""
+        return self.is_file() or next(iter(self.walk()), None) is not None
+
+    def write_json(self, key: str, value: Any, *, exclusive: bool = False) -> None:
+        self.write(key, json.dumps(value, indent=2).encode(), durable=True, exclusive=exclusive)
+
+    def drop_temporaries(self, name: str) -> None:
+        """Delete what killed writers of this file left beside it."""
+        pattern = re.compile(rf"{re.escape(name)}\.[0-9a-f]{{12}}{re.escape(TEMPORARY_SUFFIX)}")
+        self.delete(filter(pattern.fullmatch, self.children()))
+
+    def keep_only(self, names: Iterable[str]) -> None:
+        """Delete every other object and folder directly inside."""
+        for name in set(self.children()) - set(names):
+            if self.holds(name):
+                self.delete([name])
+            else:
+                (self / name).clear()
+
+    @abstractmethod
+    def children(self) -> list[str]:
+        """The names of the objects and folders directly inside."""
+
+    @abstractmethod
+    def open(self, key: str) -> IO[bytes]: ...
+
+    @abstractmethod
+    def create(self) -> None:
+        """Make the folder. On a disk, writes fail without it: a late writer revives nothing."""
+
+    @abstractmethod
+    def write(
+        self, key: str, *parts: Buffer, durable: bool = False, exclusive: bool = False
+    ) -> None:
+        """Store an object whole or not at all. With `exclusive`, raises FileExistsError."""
+
+    @abstractmethod
+    def write_stream(self, key: str, pieces: Iterable[Buffer]) -> None:
+        """Like a durable `write`, for an object too large to hold."""
+
+    @abstractmethod
+    def copy_from(self, origin: "Folder", keys: Iterable[str]) -> None:
+        """Take objects from another folder of this store, without moving their bytes."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Delete the folder and all in it."""
+
+    @abstractmethod
+    def make_durable(self) -> None:
+        """See that what was written below this folder outlasts a power cut."""
+
+    @abstractmethod
+    def replace_with(self, staged: "Folder", check_lock: Callable[[], None]) -> None:
+        """Put a staged Zarr array or group here. Readers find the old one, none, or the new one.
+
+        After an interruption, calling this again finishes it.
+        """
+
+    @abstractmethod
+    def lock(self, wait: float) -> AbstractContextManager[Callable[[], None]]:
+        """Shut other jobs out of this folder. Yields a check that raises if the lock was lost."""
+
+    def _busy(self, wait: float) -> PcadistError:
+        return PcadistError(
+            f"Another job holds {self} and did not finish within {wait:g} s. Nothing was changed. "
+            "Run the command again later, or raise --wait."
+        )
+
+
+LOCK_FILE = "lock"
+TEMPORARY_SUFFIX = ".partial"
