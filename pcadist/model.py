@@ -70,11 +70,12 @@ class Model:
 
     @property
     def explained_variance_ratio(self) -> np.ndarray:
-        return self.eigenvalues / (self.total_variance or 1.0)
+        """Each component's share of the variance; NaN where a converted file does not say."""
+        return self.eigenvalues / ((self.total_variance or 1.0) if self.n_samples else np.nan)
 
     @property
     def retained_variance(self) -> float:
-        return min(1.0, float(self.explained_variance_ratio.sum())) if self.total_variance else 1.0
+        return min(float(self.explained_variance_ratio.sum()), 1.0) if self.total_variance else 1.0
 
     @property
     def rank(self) -> int:
@@ -101,6 +102,11 @@ class Model:
             )
         if components == self.n_components:
             return self
+        if self.rotation is not None and not self.n_samples:
+            raise InputError(
+                "The outputs of this converted model are not in order of variance, so it cannot "
+                "be cropped. Crop the model that it was made from."
+            )
         return replace(
             self,
             components=self.components[:components],

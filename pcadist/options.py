@@ -5,14 +5,17 @@ A field's docstring is its `--help` text.
 
 import difflib
 import inspect
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Literal, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeVar, get_args
 
 from pcadist.errors import InputError
 
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
+Path = str | os.PathLike[str]
 
 
 def _require(holds: bool, message: str) -> None:
@@ -195,41 +198,79 @@ class DescribeOptions:
         )
 
 
-def call_with_options(job: Callable[..., Result], /, *arguments: Any, **options: Any) -> Result:
-    """Call a job, sorting flat options into its own parameters and the records that it takes."""
-    parameters = inspect.signature(job).parameters
-    records: dict[str, Any] = {
-        name: each.annotation for name, each in parameters.items() if is_dataclass(each.annotation)
-    }
-    known = [name for name in parameters if name not in records]
-    keywords = {name: options[name] for name in known if name in options}
-    if "run" in records and (client := options.pop("client", None)) is not None:
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions:
+    labels: Any = None
+    """What makes rows relevant to each other: a file of labels, or the ids' folder, name or id."""
+    queries: int = 500
+    """The most rows to use as queries."""
+    pool: int = 50_000
+    """The most rows to search among; a seeded sample, where there are more."""
+    in_sample: bool = False
+    """Leave the queries in the fit. This flatters PCA."""
+
+    def __post_init__(self) -> None:
+        _at_least(1, queries=self.queries)
+        _at_least(2 * self.queries, pool=self.pool)
+
+
+def option_names(job: Callable[..., Any]) -> list[str]:
+    """A job's parameters, with each record replaced by its fields."""
+    names = []
+    for name, parameter in inspect.signature(job).parameters.items():
+        record = parameter.annotation
+        names += [field.name for field in fields(record)] if is_dataclass(record) else [name]
+    return names + ["client"] * ("scheduler" in names)
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    name = "components" if name in ("k", "n_components") else name
+    return difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0]
+
+
+def bind(job: Callable[..., Outcome], /, *arguments: Any, **options: Any) -> partial[Outcome]:
+    """A job ready to call, with flat options checked and sorted into the records that it takes."""
+    known = option_names(job)
+    for name in options:
+        if name not in known:
+            guess = nearest(name, known)
+            raise InputError(f"{job.__name__} has no option {name!r}. Did you mean {guess!r}?")
+    if options.get("client") is not None:
         _require(options.get("scheduler") is None, "Give client= or scheduler=, not both.")
-        options["scheduler"] = client
-    for parameter, record in records.items():
-        keywords[parameter] = build(record, options)
-        known += [field.name for field in fields(record)]
-    for name in options.keys() - {*known, "client"}:
-        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-        nearest = "components" if name == "k" and "components" in known else nearest
-        raise InputError(f"{job.__name__} has no option {name!r}. Did you mean {nearest!r}?")
-    return job(*arguments, **keywords)
+        options["scheduler"] = options["client"]
+    keywords = {}
+    for name, parameter in inspect.signature(job).parameters.items():
+        if is_dataclass(parameter.annotation):
+            keywords[name] = build(parameter.annotation, options)
+        elif options.get(name) is not None:
+            keywords[name] = _checked(name, options[name], parameter.annotation)
+    return partial(job, *arguments, **keywords)
 
 
 def build(record: Any, options: Mapping[str, Any]) -> Any:
     """Make a record from those of the options that are its fields, checking their types."""
-    given = {field: options.get(field.name) for field in fields(record)}
+    given = [field for field in fields(record) if options.get(field.name) is not None]
     return record(
-        **{
-            field.name: checked(field.name, value, field.type)
-            for field, value in given.items()
-            if value is not None
-        }
+        **{each.name: _checked(each.name, options[each.name], each.type) for each in given}
     )
 
 
-def checked(name: str, value: Any, annotation: Any) -> Any:
+def changed_fields(record: Any) -> dict[str, Any]:
+    """The options of a record that are not at their defaults."""
+    values = {field: getattr(record, field.name) for field in fields(record)}
+    return {
+        field.name: value
+        for field, value in values.items()
+        if (value is not None if field.default is None else value != field.default)
+    }
+
+
+def _checked(name: str, value: Any, annotation: Any) -> Any:
     if annotation is Any:
+        return value
+    if os.PathLike[str] in get_args(annotation):
+        is_path = isinstance(value, str | os.PathLike) or type(value) in get_args(annotation)
+        _require(is_path, f"{name} cannot be {value!r}; it takes a path.")
         return value
     import msgspec
     import numpy as np
@@ -240,14 +281,10 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
         value = np.dtype(value).name
     elif isinstance(value, np.generic):
         value = value.item()
-    elif hasattr(value, "__fspath__") or (name in ("id_column", "size") and type(value) is int):
+    elif isinstance(value, os.PathLike) or (name in ("id_column", "size") and type(value) is int):
         value = str(value)
     try:
         return msgspec.convert(value, annotation)
     except msgspec.ValidationError as error:
-        expected = str(
-            getattr(annotation, "__name__", "") if type(annotation) is type else annotation
-        )
-        raise InputError(
-            f"{name} cannot be {value!r}; it takes {expected.replace('typing.', '')}."
-        ) from error
+        expected = inspect.formatannotation(annotation)
+        raise InputError(f"{name} cannot be {value!r}; it takes {expected}.") from error

@@ -21,6 +21,6 @@ def scan(
     """The results of function(part, its rows in pieces, *arguments), in order or merged into one."""
     sweep = plan_pass(source.extent, runner.machine, task_bytes, flops_a_row)
     graph = runner.graph(label, sweep)
-    spans = split(source, (0, source.rows), sweep, runner.machine.slots)
+    spans = split(source, (source.start, source.stop), sweep, runner.machine.slots)
     tasks = [graph.read(function, source.part(*span), *arguments) for span in spans]
     return runner.run(graph, graph.fold(merge, tasks) if merge else tasks)

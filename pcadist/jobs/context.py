@@ -109,7 +109,7 @@ class Job:
                 shelf.folder.delete([error.name])
                 self.notes.append(f"{error} It was computed again.")
 
-    def result(self, command: str, model: Model | None, **facts: Any) -> Result:
+    def result(self, command: str, model: Model | None, /, **facts: Any) -> Result:
         common = {
             "rows_read": self.rows_read,
             "seconds": round(time.perf_counter() - self._began, 3),

@@ -1,6 +1,5 @@
 """Fitting a model, and the moments alone."""
 
-import os
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -16,14 +15,12 @@ from pcadist.jobs.solve import Problem, Solution, moments_of, plan_solution, sol
 from pcadist.linalg.moments import Moments
 from pcadist.linalg.projection import random_rotation
 from pcadist.model import Model, load
-from pcadist.options import FitOptions, OutputOptions, ReadOptions, RunOptions
+from pcadist.options import FitOptions, OutputOptions, Path, ReadOptions, RunOptions
 from pcadist.plan import FitPlan, check_limits
 from pcadist.sources.base import Source
 from pcadist.sources.opening import open_vector
 from pcadist.storage import Folder, locate
 from pcadist.storage.artefacts import make_key
-
-Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -106,11 +103,11 @@ class Fitting:
         self.source.check_unchanged()
         return model
 
-    def run_once(self, job: Job) -> Model:
+    def run_once(self, job: Job, solved: Solution | None = None) -> Model:
         """Fit, unless an interrupted run did: solving again could turn tied eigenvectors."""
         saved = job.work.folder / f"model-{self.key}.npz"
         if (model := fitted_before(saved, self.key)) is None:
-            model = self.run(job)
+            model = self.model(solved) if solved else self.run(job)
             model.save(saved)
         return model
 

@@ -12,7 +12,7 @@ from pcadist.dataflow.copy import copy_rows, plan_copy
 from pcadist.errors import InputError
 from pcadist.jobs.context import Job
 from pcadist.model import MODEL_FILE, Model, load
-from pcadist.options import OutputOptions, ReadOptions
+from pcadist.options import OutputOptions
 from pcadist.plan import plan_chunk_rows
 from pcadist.sources.base import NAMES, Reading, Source
 from pcadist.sources.folders import ending
@@ -89,7 +89,7 @@ class Output:
         """The model inside, if this very job has been done here and is still whole."""
         if read_facts(self.place).get("key") == key:
             with suppress(InputError):
-                stored = open_stored(self.place, ReadOptions())
+                stored = open_stored(self.place)
                 for array in filter(None, (stored, stored.ids)):
                     read_through(array)
                 return load(self.place)
@@ -99,10 +99,8 @@ class Output:
         place = self.place
         if not place.is_taken() or (self.is_file and job.was_publishing(key)):
             return
-        is_array = (
-            place.holds(".zarray")
-            or place.holds(METADATA)
-            and b'"group"' not in bytes(place.read(METADATA))
+        is_array = place.holds(".zarray") or (
+            place.holds(METADATA) and b'"group"' not in bytes(place.read(METADATA))
         )
         if not (place.is_file() if self.is_file else is_array):
             raise InputError(
@@ -115,7 +113,7 @@ class Output:
             )
 
     def write(
-        self, job: Job, kind: str, key: str, source: Source, model: Model, **facts: Any
+        self, job: Job, kind: str, key: str, source: Source, model: Model, /, **facts: Any
     ) -> None:
         """Stage the rows, and publish them if their source has not changed meanwhile."""
         staged = job.work.stage(f"{key}-{model.id}")
@@ -134,7 +132,7 @@ class Output:
         source.check_unchanged()
         self.check_free(job, key)
         if self.is_file:
-            self._publish_file(job, key, open_stored(staged, ReadOptions()))
+            self._publish_file(job, key, open_stored(staged))
         else:
             job.work.publish(staged)
 

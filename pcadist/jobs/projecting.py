@@ -12,7 +12,6 @@ from pcadist.errors import InputError
 from pcadist.jobs.context import Job, start_job
 from pcadist.jobs.fitting import (
     Fitting,
-    Path,
     check_model_target,
     fitted_before,
     model_notes,
@@ -22,7 +21,7 @@ from pcadist.jobs.fitting import (
 from pcadist.jobs.outputs import Output, model_bytes, writer_for
 from pcadist.jobs.result import Result
 from pcadist.model import Model, load, output_dtype
-from pcadist.options import FitOptions, OutputOptions, ReadOptions, RunOptions
+from pcadist.options import FitOptions, OutputOptions, Path, ReadOptions, RunOptions
 from pcadist.sources.base import Source
 from pcadist.sources.derived import ModelledSource, SizedLikeModelled
 from pcadist.sources.opening import open_stored
@@ -160,6 +159,14 @@ def _apply(
                 job.notes.append(
                     f"The rows are as they were after --normalize {','.join(model.normalize)}."
                 )
+        elif rows.description and model.provenance.get("description") not in (
+            None,
+            rows.description,
+        ):
+            raise InputError(
+                f"The rows of {rows.name} were not described like those that the model was fitted "
+                "on. Describe the pictures with the same options and --vocabulary."
+            )
         dtype = target.dtype(output_dtype(rows.dtype))
         sized = ModelledSource(
             rows, model, lambda: model, dtype=dtype, skip=False, backwards=backwards
@@ -211,16 +218,14 @@ def _write(
     made = ModelledSource(
         rows, model, job.share(model), dtype=dtype, skip=skip, backwards=backwards
     )
-    facts = {"source": rows.name, "source_digest": rows.key(), **stamp()}
+    facts = {"source": rows.name, "source_digest": rows.key(), "pictures": rows.pictures, **stamp()}
     if backwards and not model.normalize:
         facts["description"] = model.provenance.get("description")
     target.write(job, "reconstructed" if backwards else "reduced", key, made, model, **facts)
 
 
 def count_blank_rows(job: Job, place: Folder) -> int:
-    return sum(
-        scan(job.runner, "Counting skipped rows", open_stored(place, ReadOptions()), _count_blank)
-    )
+    return sum(scan(job.runner, "Counting skipped rows", open_stored(place), _count_blank))
 
 
 def _count_blank(part: Source, pieces: Iterator[np.ndarray]) -> int:

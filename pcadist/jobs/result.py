@@ -1,5 +1,6 @@
 """What a job reports."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,6 +27,11 @@ class Result(Mapping[str, Any]):
             raise AttributeError(name)
         return self._facts[name]
 
+    def warn(self) -> None:
+        """For a caller that hands on the model alone, so that its notes are not lost."""
+        for note in self["notes"]:
+            warnings.warn(note, stacklevel=3)
+
     def __repr__(self) -> str:
         return f"Result({self._facts})"
 
@@ -34,7 +40,7 @@ def model_facts(model: Model) -> dict[str, Any]:
     return {
         "dimensions": model.dimensions,
         "components": model.n_components,
-        "retained_variance": model.retained_variance,
+        "retained_variance": model.retained_variance if model.n_samples else None,
         "rank": model.rank,
         "model_id": model.id,
     }

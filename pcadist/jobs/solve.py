@@ -238,7 +238,9 @@ def _solve_gram(
         gram.check_lift(values * features.rows, weights.astype(float), lifted)
     vectors = gram.orthonormalize_in_order(lifted[: len(values)])
     del lifted
-    along = None if problem.along is None else _covariance_along(job, source, problem, features)
+    along = problem.along
+    if along is not None:
+        along = second_moments_along(job, source, recipe, features.mean, features.scale, along)
     return _solution(features, values, vectors, along, plan, summary.kept)
 
 
@@ -266,16 +268,17 @@ def _gram_eigenpairs(
     return _eigenpairs(job, source, problem, plan, matrix, features)
 
 
-def _covariance_along(
-    job: Job, source: Source, problem: Problem, features: _Features
+def second_moments_along(
+    job: Job,
+    source: Source,
+    recipe: Recipe,
+    mean: np.ndarray,
+    scale: np.ndarray,
+    directions: np.ndarray,
 ) -> np.ndarray:
-    """P C Pᵀ where C is never formed: the second moments of the projected rows."""
-    assert problem.along is not None
-    ones = np.ones(len(problem.along))
-    model = Model(features.mean, features.scale, problem.along, ones, 0, 0.0, problem.recipe.steps)
-    projected = ModelledSource(
-        source, model, job.share(model), dtype=FLOAT64, skip=problem.recipe.skip
-    )
+    """P C Pᵀ about that mean, without forming C: from the projected rows."""
+    model = Model(mean, scale, directions, np.ones(len(directions)), 0, 0.0, recipe.steps)
+    projected = ModelledSource(source, model, job.share(model), dtype=FLOAT64, skip=recipe.skip)
     moments, _ = moments_of(job, projected, Recipe((), skip=True, extremes=False))
     return moments.covariance() + np.outer(moments.mean, moments.mean)
 

@@ -77,6 +77,8 @@ class Source(ABC):
     ids: "Source | None" = None
     # What describe recorded about the rows, if it made them; it travels into models.
     description: Mapping[str, Any] | None = None
+    # The folder of the pictures that the ids name.
+    pictures: str | None = None
     # What the user should know about how the source was understood.
     notes: tuple[str, ...] = ()
     # The files and folders read, which no job may write to.
@@ -130,9 +132,13 @@ class Source(ABC):
     def part(self, start: int, stop: int) -> Self:
         """Rows start:stop, numbered as in the whole source."""
         part = copy.copy(self)
-        part.start, part.stop, part.ids = start, stop, None
+        part.start, part.stop, part.ids, part.description = start, stop, None, None
         part.blocks = self.blocks.window(start, stop)
         return part
+
+    def wholes(self) -> list["Source"]:
+        """The files and arrays that were joined to make this source."""
+        return [self]
 
     def inputs(self) -> list[Hashable]:
         """Keys of Dask tasks whose results `read` needs."""

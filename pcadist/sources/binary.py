@@ -144,7 +144,7 @@ def open_vecs(file: File, options: ReadOptions, ending: str) -> BinarySource:
     with file.open(f"a {ending} file") as stream:
         (width,) = np.frombuffer(stream.read(4), "<i4").tolist()
     stride = 4 + width * dtype.itemsize
-    if not 0 < width or stride > file.entry.size:
+    if not width > 0 or stride > file.entry.size:
         raise file.damaged(
             f"row 0 claims {width:,} numbers, in a file of {file.entry.size:,} bytes"
         )

@@ -45,6 +45,9 @@ class JoinedSource(Source):
         for member in self.members:
             member.check_unchanged()
 
+    def wholes(self) -> list[Source]:
+        return [whole for member in self.members for whole in member.wholes()]
+
     def part(self, start: int, stop: int) -> Self:
         part = super().part(start, stop)
         first = int(np.searchsorted(self._offsets, start, "right")) - 1
@@ -76,8 +79,6 @@ class JoinedSource(Source):
 
 def join(name: str, sources: Sequence[Source]) -> Source:
     """Whole sources as one, with their ids."""
-    if len(sources) == 1:
-        return sources[0]
     joined = JoinedSource(name, sources)
     named = [source for source in sources if source.ids]
     if named and len(named) < len(sources):
@@ -88,7 +89,7 @@ def join(name: str, sources: Sequence[Source]) -> Source:
         )
     if named:
         joined.ids = JoinedSource(name, [source.ids for source in sources if source.ids])
-    joined.notes = sources[0].notes
+    joined.notes, joined.pictures = sources[0].notes, sources[-1].pictures
     if all(source.description == sources[0].description for source in sources):
         joined.description = sources[0].description
     return joined

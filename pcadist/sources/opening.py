@@ -24,6 +24,7 @@ from pcadist.sources.zarr_group import open_zarr
 from pcadist.sources.zarr_layout import read_metadata
 from pcadist.storage import Folder, locate
 from pcadist.storage.artefacts import Shelf
+from pcadist.storage.index import INDEX_MARKER
 
 Scratch = Callable[[], Shelf]
 _CLIP_FOLDERS = ("img_emb", "text_emb")
@@ -52,8 +53,13 @@ def open_source(source: Any, options: ReadOptions, scratch: Scratch) -> Source:
     if isinstance(source, Source):
         return source
     if places := places_of(source):
-        name = str(places[0]) + (f" and {len(places) - 1} more" if places[1:] else "")
-        return join(name, [_open_place(place, options, scratch) for place in places])
+        members = [_open_place(place, options, scratch) for place in places]
+        # A glob of one file is joined too, so that its rows keep their tokens when more match.
+        if isinstance(source, str | os.PathLike) and places != [locate(source)]:
+            return join(os.fspath(source), members)
+        return (
+            join(f"{places[0]} and {len(places) - 1} more", members) if places[1:] else members[0]
+        )
     if _is_zarr_object(source):
         from pcadist.sources.zarr_store import StoreReader
 
@@ -76,13 +82,13 @@ def open_source(source: Any, options: ReadOptions, scratch: Scratch) -> Source:
     return ArraySource.of_numbers(array, options.samples == "columns")
 
 
-def open_stored(place: Folder, options: ReadOptions) -> Source:
+def open_stored(place: Folder) -> Source:
     """Something that pcadist wrote, which needs no scratch space."""
 
     def no_scratch() -> Shelf:
         raise InputError(f"{place} is not an output of pcadist. Check the path.")
 
-    return _open_place(place, options, no_scratch)
+    return _open_place(place, ReadOptions(), no_scratch)
 
 
 def open_vector(source: Any, scratch: Scratch) -> np.ndarray:
@@ -108,7 +114,7 @@ def _open_place(place: Folder, options: ReadOptions, scratch: Scratch) -> Source
     if metadata := read_metadata(place):
         return open_zarr(place, metadata, options)
     children = place.children()
-    if "commits" in children and "generations" in children:
+    if INDEX_MARKER in children:
         raise InputError(
             f"{place} is an index. Give its vectors, whose path is in: pcadist info {place}"
         )

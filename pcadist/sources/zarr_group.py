@@ -50,7 +50,14 @@ def open_zarr(folder: Folder, metadata: dict[str, Any], options: ReadOptions) ->
         source.ids.stop = source.rows
     source.places = (folder,)
     source.description = facts.get("description")
+    source.pictures = source.layout.attributes["pcadist"].get("pictures") if facts else None
     return source
+
+
+def open_own_array(folder: Folder) -> ZarrSource:
+    """One array that pcadist wrote, of numbers or of ids."""
+    metadata = _required(folder)
+    return ZarrSource(folder, metadata, ReadOptions(), names=metadata.get("data_type") == "string")
 
 
 def _required(folder: Folder) -> dict[str, Any]:

@@ -1,0 +1,87 @@
+"""Job files: a command and its options in TOML, or several as [[steps]]."""
+
+import inspect
+import tomllib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pcadist.errors import InputError
+from pcadist.jobs.result import Result
+from pcadist.options import Path, bind, nearest, option_names
+from pcadist.registry import JOBS, job
+from pcadist.storage import locate
+
+# These say together where to run, so one given from outside displaces the file's others.
+_WHERE = {"workers", "scheduler", "threads", "client"}
+
+
+def run(path: Path, **overrides: Any) -> Result:
+    """Run a job file. Every step is checked before the first starts.
+
+    The result is the last step's, with all of them under `steps`.
+    """
+    place = locate(path)
+    if not place.is_file():
+        raise InputError(f"There is no job file at {path}. Check the path.")
+    try:
+        table = tomllib.loads(str(place.parent.read(place.name), "utf-8-sig"))
+        calls = _steps(table, overrides)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}. Mend it.") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    results = [call() for call in calls]
+    if len(results) == 1:
+        return results[0]
+    return Result({**results[-1], "steps": list(map(dict, results))}, results[-1].model)
+
+
+def _steps(table: dict[str, Any], overrides: Mapping[str, Any]) -> list[Callable[[], Result]]:
+    if "steps" not in table:
+        steps, table = [table], {}
+    elif not (
+        isinstance(steps := table.pop("steps"), list) and {type(step) for step in steps} == {dict}
+    ):
+        raise InputError("Write each step as a table headed [[steps]].")
+    functions = [_function(step.pop("command", None)) for step in steps]
+    known = [name for function in functions for name in option_names(function)]
+    for name in _spelt(table).keys() | overrides.keys():
+        if name not in known:
+            raise InputError(f"No step takes {name!r}. Did you mean {nearest(name, known)!r}?")
+    return [
+        _bind_step(function, _spelt(table), _spelt(step), overrides)
+        for function, step in zip(functions, steps, strict=True)
+    ]
+
+
+def _spelt(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.replace("-", "_"): value for name, value in table.items()}
+
+
+def _function(command: Any) -> Callable[..., Result]:
+    if command is None:
+        raise InputError(f'Say what to run, as in command = "reduce". Jobs: {", ".join(JOBS)}.')
+    if str(command) not in JOBS:
+        guess = nearest(str(command), JOBS)
+        raise InputError(f"There is no command {command!r}. Did you mean {guess!r}?")
+    return job(command)
+
+
+def _bind_step(
+    function: Callable[..., Result],
+    common: Mapping[str, Any],
+    step: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+) -> Callable[[], Result]:
+    names = option_names(function)
+    if overrides.get("dry_run") and "dry_run" not in names:
+        return lambda: Result({"command": function.__name__, "dry_run": True, "notes": []})
+    options = {name: value for name, value in common.items() if name in names} | dict(step)
+    if overrides.keys() & (_WHERE - {"threads"}):
+        options = {name: value for name, value in options.items() if name not in _WHERE}
+    options |= {name: value for name, value in overrides.items() if name in names}
+    call = bind(function, **options)
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.default is parameter.empty and name not in call.keywords:
+            raise InputError(f'{function.__name__} needs the key {name}, as in {name} = "PATH".')
+    return call
