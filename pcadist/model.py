@@ -16,7 +16,7 @@ import numpy as np
 from pcadist.errors import InputError
 from pcadist.linalg.precision import RANK_TOLERANCE, fits_float32, float32_resolves, row_energy
 from pcadist.linalg.projection import Centring, Projector, random_rotation
-from pcadist.storage import Folder, locate
+from pcadist.storage import INDEX_MARKER, Folder, locate
 
 FORMAT_VERSION = 1
 # What an output calls the model inside it.
@@ -245,9 +245,13 @@ class Model:
 
 
 def load(path: str | os.PathLike[str] | Folder) -> Model:
-    """Read a model file, or the model inside an output."""
+    """Read a model file, the model inside an output, or the current one of an index."""
     place = locate(path)
-    if place.holds(MODEL_FILE):
+    if place.holds(INDEX_MARKER):
+        from pcadist.storage.index import IndexFolder
+
+        place = place / IndexFolder(place).in_service()["model"]
+    elif place.holds(MODEL_FILE):
         place = place / MODEL_FILE
     if not place.parent.holds(place.name):
         raise InputError(f"There is no model at {path}. Check the path, or make one: pcadist fit")

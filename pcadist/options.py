@@ -103,7 +103,7 @@ class ReadOptions:
     header: Literal["auto", "yes", "no"] = "auto"
     """Whether a text file's first row names its columns."""
     invalid: Literal["error", "skip"] = "error"
-    """What to do with a row that holds NaN or infinity, or a picture that cannot be read."""
+    """What to do with a row that holds NaN or infinity."""
     missing_chunks: Literal["error", "fill"] = "error"
     """Whether an absent Zarr chunk is lost data or stands for the fill value."""
 
@@ -186,6 +186,10 @@ class DescribeOptions:
     """pixels: then add this."""
 
     def __post_init__(self) -> None:
+        _require(
+            self.gain != 0 and all(abs(value or 0) < 1e30 for value in (self.gain, self.bias)),
+            "--gain and --bias must be finite, and a --gain of 0 would make all rows alike.",
+        )
         _at_least(1, words=self.words)
         _at_least(0, seed=self.seed)
         _require(

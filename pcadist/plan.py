@@ -1,5 +1,6 @@
 """Shapes, a memory budget and a count of workers in; a frozen plan out. No data is touched."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -152,22 +153,14 @@ def solver_bytes(size: int, width: int, components: int, block: int) -> int:
 
 def check_solver_fits(plan: FitPlan, machine: Machine, width: int, components: int) -> int:
     needed = plan.held_bytes + solver_bytes(plan.size, width, components, plan.krylov_block)
-    if needed > machine.driver_memory:
-        raise _too_little(
-            f"Solving for {components:,} components",
-            needed,
-            machine.driver_memory,
-            "ask for fewer with -k or --variance",
-        )
+    remedy = "ask for fewer with -k or --variance"
+    check_driver_holds(f"Solving for {components:,} components", needed, machine, remedy)
     return needed
 
 
-def check_moments_fit(plan: FitPlan, machine: Machine) -> None:
-    needed = plan.held_bytes + plan.matrix_bytes
+def check_driver_holds(what: str, needed: int, machine: Machine, remedy: str) -> None:
     if needed > machine.driver_memory:
-        raise _too_little(
-            "Holding these moments", needed, machine.driver_memory, "fit a model instead"
-        )
+        raise _too_little(what, needed, machine.driver_memory, remedy)
 
 
 def plan_pass(
@@ -407,7 +400,7 @@ def cut(span: Span, task_rows: int, edges: np.ndarray | None) -> Iterator[Span]:
             edges[after] - cuts < cuts - edges[after - 1], edges[after], edges[after - 1]
         )
     points = sorted({start, stop, *cuts.clip(start, stop).tolist()})
-    return zip(points, points[1:], strict=False)
+    return itertools.pairwise(points)
 
 
 def _even_strips(size: int, step: int, suits: Callable[[Span], bool], least: int = 1) -> list[Span]:
@@ -417,7 +410,7 @@ def _even_strips(size: int, step: int, suits: Callable[[Span], bool], least: int
     for count in (least, *range(step, len(edges) + step, step)):
         nearest = np.abs(areas[:, None] - np.linspace(0, size**2, count + 1)).argmin(axis=0)
         points = np.unique(edges[nearest]).tolist()
-        strips = list(zip(points, points[1:], strict=False))
+        strips = list(itertools.pairwise(points))
         if all(map(suits, strips)):
             return strips
     # Equal areas make the lower strips tall: take as many panels at a time as suit.

@@ -17,7 +17,7 @@ JOBS = {
     "reindex": "pcadist.jobs.reindexing",
     "remove": "pcadist.jobs.removing",
     "report": "pcadist.retrieval.reporting",
-    "search": "pcadist.retrieval.searching",
+    "search": "pcadist.retrieval.index",
     "verify": "pcadist.jobs.verifying",
 }
 

@@ -29,7 +29,7 @@ def _lines(label: str, total: int | None) -> Iterator[Advance]:
             said = time.monotonic()
             say(f"{f'{done / total:.0%}' if total else f'step {done}'} after {said - began:.0f} s")
 
-    say(f"{total:,} rows" if total else "started")
+    say(f"{total:,} to go" if total else "started")
     yield advance
     say(f"done in {time.monotonic() - began:.1f} s")
 

@@ -173,7 +173,7 @@ class ClusterRunner(Runner):
     def graph(self, label: str, sweep: Pass) -> Graph:
         return Graph(label, sweep, partial(worker.guard, worker.build()))
 
-    def compute(self, graph: Graph, keys: list[Hashable]) -> Mapping[Hashable, Any]:
+    def compute(self, graph: Graph, keys: list[Any]) -> Mapping[Hashable, Any]:
         tasks, weights = dict(graph.tasks), {key: graph.weights.get(key, 0) for key in keys}
         for key in graph.weights.keys() - weights.keys():
             assert isinstance(key, tuple)

@@ -72,7 +72,7 @@ class Graph:
 
     def read(self, function: Callable[..., Any], part: Source, *arguments: Any) -> TaskRef:
         """Add a task that calls function(part, its rows in pieces, *arguments)."""
-        keys = part.inputs()
+        keys: list[Any] = part.inputs()
         if keys and any(key not in self.tasks for key in keys):
             self.tasks.update(part.graph())
         key = (f"{function.__name__.strip('_')}-{self._run}", len(self.tasks))
@@ -125,7 +125,7 @@ class Runner(ABC):
     def graph(self, label: str, sweep: Pass) -> Graph: ...
 
     @abstractmethod
-    def compute(self, graph: Graph, keys: list[Hashable]) -> Mapping[Hashable, Any]: ...
+    def compute(self, graph: Graph, keys: list[Any]) -> Mapping[Hashable, Any]: ...
 
     @abstractmethod
     def share(self, value: Shared, scratch: Callable[[], Shelf]) -> Callable[[], Shared]:

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from pcadist import progress
 from pcadist.dataflow.graph import Runner
 from pcadist.dataflow.scan import scan
 from pcadist.sources.base import Source, token_of
-from pcadist.sources.derived import Mismatches
+from pcadist.sources.subsets import Mismatches, OnlyRows
 
 EXAMPLES = 10
 # What finding duplicates holds for each name: its hash, twice, and the sort's working space.
@@ -21,6 +22,21 @@ def read_in_full(runner: Runner, source: Source) -> None:
 def _read(part: Source, pieces: Iterator[np.ndarray]) -> None:
     for _ in pieces:
         pass
+
+
+def take(runner: Runner, source: Source, rows: np.ndarray) -> np.ndarray:
+    """The rows with these numbers, which must rise, in memory."""
+    return gather(runner, OnlyRows(source, rows))
+
+
+def gather(runner: Runner, source: Source) -> np.ndarray:
+    """All the rows, in memory."""
+    with progress.silenced():
+        return np.concatenate(scan(runner, "Gathering rows", source, _keep))
+
+
+def _keep(part: Source, pieces: Iterator[np.ndarray]) -> np.ndarray:
+    return np.concatenate([piece.copy() for piece in pieces])
 
 
 def first_difference(
@@ -59,7 +75,8 @@ def _names(pieces: Iterator[np.ndarray]) -> Iterator[str]:
 def repeated_names(runner: Runner, ids: Source, first_new: int) -> tuple[int, list[str]]:
     """How many of the names from row `first_new` on belong to another row too; and a few."""
     shares = -(-ids.rows * BYTES_A_NAME * 4 // runner.machine.driver_memory)
-    count, examples = 0, []
+    count = 0
+    examples: list[int] = []
     for share in range(shares):
         found = scan(runner, "Checking ids", ids, _hashes, share, shares, first_new)
         hashes, counts = np.unique(

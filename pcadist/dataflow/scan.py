@@ -1,10 +1,10 @@
 """A plain pass: apply a function to each segment of a source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pcadist.dataflow.graph import Runner, split
-from pcadist.plan import plan_pass
+from pcadist.plan import Extent, plan_pass
 from pcadist.sources.base import Source
 
 
@@ -24,3 +24,19 @@ def scan(
     spans = split(source, (source.start, source.stop), sweep, runner.machine.slots)
     tasks = [graph.read(function, source.part(*span), *arguments) for span in spans]
     return runner.run(graph, graph.fold(merge, tasks) if merge else tasks)
+
+
+def for_each(
+    runner: Runner,
+    label: str,
+    function: Callable[..., Any],
+    batches: Sequence[Sequence[Any]],
+    *arguments: Any,
+    extent: Extent,
+    task_bytes: int,
+) -> list[Any]:
+    """The results of function(batch, *arguments), for work that reads no rows."""
+    graph = runner.graph(label, plan_pass(extent, runner.machine, task_bytes, 0))
+    tasks = [graph.add(function, batch, *arguments) for batch in batches]
+    graph.weights.update({task.key: len(batch) for task, batch in zip(tasks, batches, strict=True)})
+    return runner.run(graph, tasks)

@@ -48,7 +48,7 @@ class ThreadRunner(Runner):
     def graph(self, label: str, sweep: Pass) -> Graph:
         return Graph(label, sweep, _call)
 
-    def compute(self, graph: Graph, keys: list[Hashable]) -> Mapping[Hashable, Any]:
+    def compute(self, graph: Graph, keys: list[Any]) -> Mapping[Hashable, Any]:
         threads = min(graph.sweep.threads, len(graph.weights) or len(graph.tasks))
         stop = threading.Event()
         pool = ThreadPoolExecutor(threads, "pcadist", lambda: setattr(this_thread, "stop", stop))

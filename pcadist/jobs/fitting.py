@@ -40,12 +40,7 @@ class Fitting:
                 f"--mean must hold {source.width} finite numbers, one for each dimension of "
                 f"{source.name}, but it holds {np.isfinite(mean).sum()} among {mean.size} values."
             )
-        recipe = Recipe(options.steps, read.invalid == "skip", options.scale == "range")
-        return cls(
-            source,
-            options,
-            Problem(recipe, options.components, options.variance, options.scale, mean),
-        )
+        return cls(source, options, Problem.of(options, read.invalid == "skip", mean))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -79,6 +74,7 @@ class Fitting:
             "route": solution.plan.route,
             "precision": "exact" if solution.plan.exact_bytes else solution.plan.precision.name,
             "description": source.description,
+            "pictures": source.pictures,
             **stamp(),
         }
         return Model(

@@ -1,5 +1,6 @@
 """Writing an array of an index's new generation, carrying over all that has not changed."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -70,7 +71,7 @@ def _unchanged(source: Source, previous: Folder) -> list[Span]:
 
 def _splice(new: Source, old: Source, same: Sequence[Span]) -> list[Source]:
     edges = [0, *(edge for span in same for edge in span), new.rows]
-    spans = enumerate(zip(edges, edges[1:], strict=False))
+    spans = enumerate(itertools.pairwise(edges))
     return [
         (old if at % 2 else new).part(start, stop) for at, (start, stop) in spans if start < stop
     ]

@@ -104,6 +104,7 @@ def add_batches(
     batches: list[Source],
     read: ReadOptions,
     output: OutputOptions,
+    **remembered: Any,
 ) -> dict[str, Any]:
     """Append to the existing archive, or write a new one. Returns the facts to report."""
     before = existing.rows.rows if existing else 0
@@ -126,6 +127,7 @@ def add_batches(
             "key": make_key(facts["key"], dtype.name, read.invalid, records),
             "batches": facts["batches"] + records,
             "pictures": new.pictures or facts.get("pictures"),
+            **remembered,
             **stamp(),
         }
         if not existing:

@@ -11,8 +11,8 @@ from pcadist.jobs.context import Job, start_job
 from pcadist.jobs.fitting import stamp
 from pcadist.jobs.result import Result
 from pcadist.options import Path, RunOptions
-from pcadist.sources.derived import WithoutRows
 from pcadist.sources.names import read_names
+from pcadist.sources.subsets import WithoutRows
 from pcadist.storage import locate
 from pcadist.storage.artefacts import make_key
 

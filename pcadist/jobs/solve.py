@@ -20,7 +20,8 @@ from pcadist.linalg.normalize import check_width
 from pcadist.linalg.operators import Operator, ScaledCovariance, StripMatrix
 from pcadist.linalg.strips import Strip
 from pcadist.model import Model
-from pcadist.plan import FLOAT32, FLOAT64, FitPlan
+from pcadist.options import FitOptions
+from pcadist.plan import FLOAT32, FLOAT64, Extent, FitPlan
 from pcadist.sources.base import Source
 from pcadist.sources.derived import ModelledSource
 from pcadist.storage.artefacts import Shelf, make_key
@@ -36,6 +37,11 @@ class Problem:
     along: np.ndarray | None = None  # directions in which the covariance is wanted too
     shelf: Shelf | None = None  # an index's summaries, in place of the job's checkpoints
 
+    @classmethod
+    def of(cls, options: FitOptions, skip: bool, mean: np.ndarray | None = None) -> "Problem":
+        recipe = Recipe(options.steps, skip, extremes=options.scale == "range")
+        return cls(recipe, options.components, options.variance, options.scale, mean)
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -49,6 +55,7 @@ class Solution:
     covariance_along: np.ndarray | None
     plan: FitPlan
     kept: list[str]  # the stored artefacts that a later run could use
+    moments: Moments | None = None  # where the covariance was formed in one piece
 
 
 class _Features(NamedTuple):
@@ -109,7 +116,8 @@ def moments_of(
     plan = planning.plan_moments(
         extent, machine, FLOAT64, bool(recipe.steps), diagonal=recipe.diagonal
     )
-    planning.check_moments_fit(plan, machine)
+    needed = plan.held_bytes + plan.matrix_bytes
+    planning.check_driver_holds("Holding these moments", needed, machine, "fit a model instead")
     how = Summarizer(
         plan, recipe, shelf or (job.scratch() if plan.spill else None), job.run.checkpoint_every
     )
@@ -135,10 +143,7 @@ def _require_rows(source: Source, count: int) -> None:
         )
 
 
-def _features(
-    source: Source, moments: Moments, diagonal: np.ndarray, problem: Problem
-) -> _Features:
-    _require_rows(source, moments.count)
+def _features(moments: Moments, diagonal: np.ndarray, problem: Problem) -> _Features:
     variances = np.maximum(diagonal, 0) / moments.count
     if isinstance(problem.scale, np.ndarray):
         scale = problem.scale
@@ -147,27 +152,27 @@ def _features(
         scale = nonzero_scale(moments.extremes[1] - moments.extremes[0])
     else:
         scale = (
-            nonzero_scale(np.sqrt(variances)) if problem.scale == "std" else np.ones(source.width)
+            nonzero_scale(np.sqrt(variances)) if problem.scale == "std" else np.ones_like(variances)
         )
-    mean, displacement = moments.mean, np.zeros(source.width)
+    mean, displacement = moments.mean, np.zeros_like(variances)
     if problem.mean is not None:
-        mean, displacement = (
-            problem.mean,
-            (moments.centre.origin - problem.mean) + moments.centre.offset,
-        )
+        mean = problem.mean
+        displacement = (moments.centre.origin - mean) + moments.centre.offset
     return _Features(
         moments.count, moments.skipped, mean, displacement, scale, variances + displacement**2
     )
 
 
 def _eigenpairs(
-    job: Job, source: Source, problem: Problem, plan: FitPlan, matrix: Operator, features: _Features
+    job: Job, problem: Problem, plan: FitPlan, matrix: Operator, features: _Features
 ) -> tuple[np.ndarray, np.ndarray]:
-    def afford(count: int) -> None:
-        planning.check_components(count, features.rows, source.width)
-        planning.check_solver_fits(plan, job.runner.machine, source.width, count)
+    width = len(features.mean)
 
-    most = problem.components or min(features.rows, source.width)
+    def afford(count: int) -> None:
+        planning.check_components(count, features.rows, width)
+        planning.check_solver_fits(plan, job.runner.machine, width, count)
+
+    most = problem.components or min(features.rows, width)
     with progress.phase("Solving") as advance:
         request = eigen.Request(
             most, problem.variance, plan.krylov_block, afford, lambda: advance(1)
@@ -194,25 +199,51 @@ def _solve_covariance(
         diagonals.append(moments.scatter.diagonal())
         errors += [] if moments.rounding is None else [moments.rounding]
         strips += [moments.scatter] if plan.resident else []
-        moments = replace(moments, scatter=Strip.zeros(0, 0, 0))
-    features = _features(source, moments, np.concatenate(diagonals), problem)
+        # Only the whole matrix is worth keeping; a strip must go before the next one comes.
+        is_whole = plan.resident and len(plan.strips) == 1
+        moments = moments if is_whole else replace(moments, scatter=Strip.zeros(0, 0, 0))
+    _require_rows(source, moments.count)
+    moments = replace(moments, rounding=np.sum(errors, axis=0) if errors else None)
     scatter: Operator = StripMatrix(plan.size, strips)
     if not plan.resident:
         assert shelf
-        scatter = StoredMatrix(
-            job.runner, plan, shelf, [str(parts[0]) for parts in summary.strips], job.scratch
-        )
+        names = [str(parts[0]) for parts in summary.strips]
+        scatter = StoredMatrix(job.runner, plan, shelf, names, job.scratch)
+    solution = _solve_scatter(job, moments, scatter, np.concatenate(diagonals), problem, plan)
+    return replace(solution, kept=summary.kept, moments=moments if is_whole else None)
+
+
+def solve_moments(job: Job, moments: Moments, problem: Problem) -> Solution:
+    """Solve from moments that are at hand."""
+    width = moments.scatter.size
+    plan = planning.plan_moments(
+        Extent(moments.count, width, FLOAT64), job.runner.machine, FLOAT64, False
+    )
+    scatter = StripMatrix(width, [moments.scatter])
+    solution = _solve_scatter(job, moments, scatter, moments.scatter.diagonal(), problem, plan)
+    return replace(solution, moments=moments)
+
+
+def _solve_scatter(
+    job: Job,
+    moments: Moments,
+    scatter: Operator,
+    diagonal: np.ndarray,
+    problem: Problem,
+    plan: FitPlan,
+) -> Solution:
+    features = _features(moments, diagonal, problem)
     matrix = ScaledCovariance(scatter, features.rows, features.scale, features.displacement)
-    values, vectors = _eigenpairs(job, source, problem, plan, matrix, features)
-    if errors:
+    values, vectors = _eigenpairs(job, problem, plan, matrix, features)
+    if moments.rounding is not None:
         _check_rounded_rows(problem, features, values)
         # ‖D⁻¹ E D⁻¹ v‖ is at most ‖E D⁻¹ v‖ over the least scale of a feature that varies.
         least = features.scale[features.squares > 0].min()
-        spoilt = precision.probed_norms(np.sum(errors, axis=0) / features.scale @ vectors.T / least)
+        spoilt = precision.probed_norms(moments.rounding / features.scale @ vectors.T / least)
         if not np.all(spoilt <= precision.ROUNDING_ALLOWANCE * features.rows * values):
             raise PrecisionError("float32 products are too coarse for the smallest component.")
     along = None if problem.along is None else matrix.multiply(problem.along) @ problem.along.T
-    return _solution(features, values, vectors, along, plan, summary.kept)
+    return _solution(features, values, vectors, along, plan, [])
 
 
 def _solve_gram(
@@ -220,7 +251,7 @@ def _solve_gram(
 ) -> Solution:
     recipe = problem.recipe
     moments, summary = moments_of(job, source, replace(recipe, diagonal=True), shelf)
-    features = _features(source, moments, moments.scatter.diagonal(), problem)
+    features = _features(moments, moments.scatter.diagonal(), problem)
     shared = Bundle(mean=features.mean, scale=features.scale, deviation=np.sqrt(features.squares))
     how = gram_graphs.Standardizer(plan, recipe.steps, bool(features.skipped), job.share(shared))
     given = [np.asarray(each).tolist() for each in (problem.scale, problem.mean)]
@@ -265,7 +296,7 @@ def _gram_eigenpairs(
         assert shelf
         products = StoredMatrix(job.runner, plan, shelf, list(map(str, panels)), job.scratch)
     matrix = ScaledCovariance(products, features.rows, np.ones(plan.size), np.zeros(plan.size))
-    return _eigenpairs(job, source, problem, plan, matrix, features)
+    return _eigenpairs(job, problem, plan, matrix, features)
 
 
 def second_moments_along(

@@ -9,6 +9,7 @@
         +-----+
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -66,7 +67,7 @@ class Strip:
             bottom = top + len(panel)
             # The diagonal block stands alone so that NumPy can call syrk on it.
             edges = [top, *range(bottom, self.size, PRODUCT_COLUMNS), self.size]
-            for first, last in zip(edges, edges[1:], strict=False):
+            for first, last in itertools.pairwise(edges):
                 product = buffer[: len(panel) * (last - first)].reshape(len(panel), -1)
                 np.matmul(left[:, top:bottom].T, right[:, first:last], out=product)
                 panel[:, first - top : last - top] += product

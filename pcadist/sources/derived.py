@@ -1,6 +1,5 @@
 """Sources whose rows are computed from another's as they are read."""
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from pcadist.errors import InputError
 from pcadist.model import Model
 from pcadist.plan import FLOPS, rows_in_piece
-from pcadist.sources.base import PIECE_BYTES, Blocks, Reading, Source, batched
+from pcadist.sources.base import Blocks, Reading, Source, batched
 
 
 def valid_rows(source: Source, first: int, rows: np.ndarray, skip: bool) -> np.ndarray:
@@ -162,72 +161,3 @@ class CheckedSource(DerivedSource):
                     )
             yield out
             first += len(rows)
-
-
-class WithoutRows(DerivedSource):
-    """The rows that remain when some are taken out."""
-
-    def __init__(self, origin: Source, dropped: np.ndarray) -> None:
-        """`dropped` is row numbers in rising order."""
-        super().__init__(origin, origin.width, origin.dtype, hashlib.sha256(dropped).hexdigest())
-        self.stop -= len(dropped)
-        self._dropped, self._dropped_before = dropped, 0
-        self.ids = origin.ids and WithoutRows(origin.ids, dropped)
-
-    def _original(self, row: int) -> int:
-        renumbered = self._dropped - np.arange(len(self._dropped)) - self._dropped_before
-        return row + self._dropped_before + int(np.searchsorted(renumbered, row, "right"))
-
-    def list_blocks(self) -> Blocks:
-        blocks = self.origin.blocks
-        bounds = blocks.bounds - np.searchsorted(self._dropped, blocks.bounds)
-        return Blocks(np.unique(bounds), blocks.tokens[np.diff(bounds) > 0])
-
-    def part(self, start: int, stop: int) -> Self:
-        part = Source.part(self, start, stop)
-        first, last = self._original(start), self._original(stop - 1) + 1
-        part.origin, part._dropped_before = self.origin.part(first, last), first - start
-        part._dropped = self._dropped[slice(*np.searchsorted(self._dropped, [first, last]))]
-        return part
-
-    def read(self, reading: Reading) -> Iterator[np.ndarray]:
-        first = self.origin.start
-        for rows in batched(self.origin.read(reading), self.piece_rows()):
-            here = self._dropped[slice(*np.searchsorted(self._dropped, [first, first + len(rows)]))]
-            if len(here) < len(rows):
-                yield np.delete(rows, here - first, axis=0) if len(here) else rows
-            first += len(rows)
-
-    def place_of(self, row: int) -> str:
-        return self.origin.place_of(self._original(row))
-
-
-class Mismatches(DerivedSource):
-    """One flag for each row: whether it differs from its twin, `offset` rows on in `other`."""
-
-    def __init__(self, origin: Source, other: Source, offset: int, tolerance: float) -> None:
-        """`tolerance` is a share of the row's largest value."""
-        super().__init__(origin, 1, np.dtype(bool), None)
-        self._other, self._offset, self._tolerance = other, offset, tolerance
-        self.chunk_bytes += other.chunk_bytes + 16 * PIECE_BYTES
-
-    def part(self, start: int, stop: int) -> Self:
-        part = super().part(start, stop)
-        part._other = self._other.part(start + self._offset, stop + self._offset)
-        return part
-
-    def read(self, reading: Reading) -> Iterator[np.ndarray]:
-        others, theirs = self._other.read(reading), np.empty((0, 0))
-        for ours in batched(self.origin.read(reading), self.origin.piece_rows()):
-            while len(ours):
-                theirs = theirs if len(theirs) else next(others)
-                count = min(len(ours), len(theirs))
-                yield ~self._alike(ours[:count], theirs[:count]).all(axis=1, keepdims=True)
-                ours, theirs = ours[count:], theirs[count:]
-
-    def _alike(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        alike: np.ndarray = ours.astype(theirs.dtype, copy=False) == theirs
-        if ours.dtype.kind == "f" and not alike.all():
-            slack = self._tolerance * np.abs(ours).max(axis=1, keepdims=True)
-            alike |= (np.abs(ours - theirs) <= slack) | (np.isnan(ours) & np.isnan(theirs))
-        return alike

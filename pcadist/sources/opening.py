@@ -22,9 +22,8 @@ from pcadist.sources.text import open_text
 from pcadist.sources.zarr_array import ZarrSource
 from pcadist.sources.zarr_group import open_zarr
 from pcadist.sources.zarr_layout import read_metadata
-from pcadist.storage import Folder, locate
+from pcadist.storage import INDEX_MARKER, Folder, locate
 from pcadist.storage.artefacts import Shelf
-from pcadist.storage.index import INDEX_MARKER
 
 Scratch = Callable[[], Shelf]
 _CLIP_FOLDERS = ("img_emb", "text_emb")

@@ -262,7 +262,7 @@ class ZarrSource(Source):
 
     def _finish(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         if self.dtype == NAMES:
-            yield as_names(rows)
+            yield rows[:, None] if self.layout.serializer == "vlen-utf8" else as_names(rows)
         elif rows.ndim == 2 and rows.dtype == self.dtype and not self._packing:
             yield rows
         else:

@@ -5,7 +5,9 @@ import os
 from pcadist.storage.disk import DiskFolder
 from pcadist.storage.folder import Folder
 
-__all__ = ["Folder", "locate"]
+__all__ = ["INDEX_MARKER", "Folder", "locate"]
+
+INDEX_MARKER = "pcadist-index.json"
 
 
 def locate(path: str | os.PathLike[str] | Folder) -> Folder:

@@ -112,6 +112,12 @@ class BucketFolder(Folder):
                 "and credentials, then run the same command again; finished work is kept."
             ) from None
 
+    def zarr_store(self) -> Any:
+        from zarr.storage import ObjectStore, StorePath
+
+        with self.store() as store:
+            return StorePath(ObjectStore(store, read_only=True), self.path())
+
     def _entry(self, meta: Any) -> Entry:
         key = meta["path"].removeprefix(self.path()).lstrip("/")
         return Entry(key, meta["size"], f"{meta['size']}-{(meta['e_tag'] or '').strip(chr(34))}")

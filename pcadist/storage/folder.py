@@ -113,6 +113,10 @@ class Folder(Readable):
             else:
                 (self / name).clear()
 
+    def zarr_store(self) -> Any:
+        """What Zarr itself needs to open this folder."""
+        return self.url
+
     @abstractmethod
     def children(self) -> list[str]:
         """The names of the objects and folders directly inside."""

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pcadist.errors import InputError, PcadistError
+from pcadist.storage import INDEX_MARKER
 from pcadist.storage.arrays import FORMAT_VERSION, METADATA, check_version
 from pcadist.storage.artefacts import Shelf, make_key
 from pcadist.storage.folder import Folder
 from pcadist.storage.workspace import WORK_SUFFIX
 
-INDEX_MARKER = "pcadist-index.json"
 Commit = dict[str, Any]
 
 

@@ -1,0 +1,1 @@
+"""Models for OpenCV, faiss and scikit-learn, and fronts that look like theirs."""

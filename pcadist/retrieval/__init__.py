@@ -1,0 +1,1 @@
+"""Pictures to descriptors, search, evaluation and reports."""
