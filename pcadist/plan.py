@@ -27,8 +27,8 @@ SPILL_BYTES = 32 * MB  # a larger matrix passes between tasks through storage
 # Column chunks that cannot be held together are decoded again, at most this often.
 MAX_DECODES = 16
 FLOPS = 6e10  # a cautious guess at one core, used only to size tasks
-TASK_SECONDS = 1.0
-MAX_TASKS_A_SLOT = 256
+TASK_SECONDS = (1.0, 10.0)
+TASKS_A_SLOT = 32
 MAX_TASKS = 50_000
 STATE_RATIO = 40  # a kept segment's rows take this many times the space of its moments
 
@@ -192,7 +192,9 @@ def plan_pass(
         )
     _, threads, band = max(choices)
     slots, seconds = machine.processes * threads, extent.seconds(flops_a_row)
-    rounds = min(math.ceil(seconds / TASK_SECONDS / slots), MAX_TASKS_A_SLOT)
+    # Long jobs get longer tasks, but enough of them for workers that join later.
+    length = min(max(seconds / slots / TASKS_A_SLOT, TASK_SECONDS[0]), TASK_SECONDS[1])
+    rounds = math.ceil(seconds / length / slots)
     tasks = min(rounds * slots, MAX_TASKS, math.ceil(seconds / 0.002))
     return Pass(threads, band, -(-extent.rows // tasks), fixed + threads * (task + band))
 

@@ -1,6 +1,5 @@
 """scikit-learn's PCA over pcadist's engine. docs/python.md lists the differences."""
 
-import numbers
 import os
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from pcadist.errors import InputError, require
 from pcadist.jobs.context import start_job
 from pcadist.jobs.fitting import Fitting
 from pcadist.jobs.solve import Problem, moments_of, solve, solve_moments
+from pcadist.linalg.moments import Moments
 from pcadist.model import Model, output_dtype
 from pcadist.options import FitOptions, ReadOptions, RunOptions
 from pcadist.sources.derived import ModelledSource
@@ -34,13 +34,14 @@ def _is_stored(data: Any) -> bool:
 class PCA(decomposition.PCA):
     """Exact PCA of arrays, Dask and Zarr arrays, and paths. The solver options have no effect."""
 
+    moments_: Moments | None
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.array_api_support = False
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        vars(self).pop("moments_", None)
         return self._learn(X, first=True, in_steps=False)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -74,8 +75,8 @@ class PCA(decomposition.PCA):
 
     def _options(self, rows_so_far: int | None) -> FitOptions:
         size, whiten = self.n_components, bool(self.whiten)
-        if size is None or (isinstance(size, numbers.Integral) and size > 0):
-            count = size and int(min(size, rows_so_far or size))
+        if size is None or (isinstance(size, int | np.integer) and size > 0):
+            count = None if size is None else min(int(size), rows_so_far or int(size))
             return FitOptions(components=count, whiten=whiten)
         if isinstance(size, float | np.floating):
             return FitOptions(variance=float(size), whiten=whiten)
@@ -87,7 +88,10 @@ class PCA(decomposition.PCA):
         self._validate_params()
         data = data if _is_stored(data) else self._validated(data, reset=first)
         with start_job(RunOptions(), data) as job:
-            rows, before = job.open(data, ReadOptions(), ids="unused"), vars(self).get("moments_")
+            rows, before = (
+                job.open(data, ReadOptions(), ids="unused"),
+                None if first else self.moments_,
+            )
             if not in_steps:
                 fitting = Fitting.of(job, rows, self._options(None), ReadOptions())
                 solution = solve(job, rows, fitting.problem)

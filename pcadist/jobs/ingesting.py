@@ -1,5 +1,6 @@
 """Copying any source into an archive, or adding to one what it does not hold yet."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ def add_batches(
     job: Job,
     place: Folder,
     existing: Archive | None,
-    batches: list[Source],
+    batches: Sequence[Source],
     read: ReadOptions,
     output: OutputOptions,
     **remembered: Any,

@@ -60,7 +60,9 @@ class TileAccumulator(Accumulator):
         if self._filled + len(rows) > self._tile_rows:
             self._multiply_tile()
         if not self._filled:
-            sample = rows[:: max(1, len(rows) // SHIFT_SAMPLE)].astype(np.float64)
+            sample = rows[
+                :: max(1, len(rows) // SHIFT_SAMPLE, len(rows) * 16 // self._tile_rows)
+            ].astype(np.float64)
             # Relative to one row, so that a constant feature becomes exactly zero.
             self._shift[:] = sample[0] + (sample - sample[0]).mean(axis=0)
         np.subtract(rows, self._shift, out=self._tile[self._filled : self._filled + len(rows)])

@@ -13,12 +13,14 @@ STOP_RESIDUAL = (5e-5, 2e-14)
 CHECK_RESIDUAL = (3e-4, 3e-13)
 CHECK_PROBES = 16
 MAX_RESTARTS = 200
+# eigh of m rows takes as long as 25 m³ flops in a product; this keeps it to a tenth of the time.
+RITZ_PATIENCE = 250
 # Eigenvalues this close count as copies of each other.
 CLUSTER_WIDTH = 1e-3
 
 
 def basis_capacity(count: int, block: int) -> int:
-    return 3 * count + 4 * block if block < count else 4 * block + count
+    return 3 * count + 5 * block if block < count else 4 * block + count
 
 
 def safe_block(count: int) -> int:
@@ -62,32 +64,32 @@ class BlockLanczos:
         self._random = np.random.default_rng(0)
         self._basis = np.empty((0, matrix.size))  # orthonormal rows; the first `_used` count
         self._projected = np.empty((0, 0))  # basis @ matrix @ basisᵀ / trace, lower triangle
-        self._used = 0
+        self._used = self._coupled_from = 0
         self._next = self._orthonormalize(self._random.standard_normal((block, matrix.size)))
 
     def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The `count` largest eigenvalues and their eigenvectors, a vector a row."""
         capacity = basis_capacity(count, self.block)
         self._reserve(capacity)
-        # Rayleigh-Ritz costs as much as several products, so it waits until it may succeed.
-        check_at, restarts = 2 * count + self.block, 0
+        restarts, work, size = 0, 0, self._matrix.size
         while restarts <= MAX_RESTARTS:
             coupling = self._extend()
             used = self._used
             full = used + self.block > capacity
-            if used < check_at and not full:
+            work += 2 * self.block * size * (size + 2 * used)
+            # Rayleigh-Ritz waits until it may succeed, and is a small share of the work.
+            if not full and (used < 2 * count or work < RITZ_PATIENCE * used**3):
                 continue
+            work = 0
             values, ritz = np.linalg.eigh(self._projected[:used, :used])
             values, ritz = values[::-1], np.ascontiguousarray(ritz.T[::-1])
             residuals = np.linalg.norm(ritz[:count, -self.block :] @ coupling, axis=1)
             allowed = STOP_RESIDUAL[0] * np.abs(values[:count]) + STOP_RESIDUAL[1] * values[0]
-            waiting = int(np.sum(residuals > allowed))
-            if not waiting:
+            if np.all(residuals <= allowed):
                 return values[:count] * self._trace, ritz[:count] @ self._basis[:used]
             if full:
                 self._restart(values, ritz[: count + (capacity - count) // 4])
                 restarts += 1
-            check_at = self._used + max(self.block, 3 * waiting // 2)
         raise PrecisionError(
             f"The eigensolver did not converge in {MAX_RESTARTS} restarts, so no model was made. "
             "Try another number of components."
@@ -101,9 +103,13 @@ class BlockLanczos:
         image = self._matrix.multiply(self._next)
         image /= self._trace
         self._on_product()
-        overlap = image @ self._basis[:used].T
-        self._projected[first:used, :used] = overlap
-        image -= overlap @ self._basis[:used]
+        # Beyond rounding, which is removed below, an image meets only its neighbours.
+        near = self._basis[self._coupled_from : used]
+        overlap = image @ near.T
+        self._projected[first:used, :used] = 0
+        self._projected[first:used, self._coupled_from : used] = overlap
+        image -= overlap @ near
+        self._coupled_from = first
         self._next = self._orthonormalize(image)
         return image @ self._next.T
 
@@ -128,7 +134,7 @@ class BlockLanczos:
         kept = len(ritz)
         self._basis[:kept] = ritz @ self._basis[: self._used]
         self._projected[:kept, :kept] = np.diag(values[:kept])
-        self._used = kept
+        self._used, self._coupled_from = kept, 0
 
     def _reserve(self, capacity: int) -> None:
         used = self._used

@@ -40,7 +40,7 @@ class Searcher:
         self._narrow = np.ones((len(queries), queries.shape[1] + 2), np.float32)
         self._narrow[:, :-2] = queries
         self._tile = np.ones((ROW_BLOCK, queries.shape[1] + 2), np.float32)
-        self._scores = np.empty(min(QUERY_BLOCK, len(queries)) * ROW_BLOCK, np.float32)
+        self._scores: np.ndarray = np.empty(min(QUERY_BLOCK, len(queries)) * ROW_BLOCK, np.float32)
 
     def add(self, first: int, rows: np.ndarray) -> None:
         """Up to ROW_BLOCK rows, numbered from `first`. Those with NaN are ignored."""

@@ -63,7 +63,15 @@ def evaluate(
         model = Fitting.of(job, fitted_on, plain, read).run(job)
         trial = _Trial(job, rows, model, queries, pool, labels, read.invalid == "skip")
         table = _table(trial, model, fit)
-        best = _recommend(table, labels is not None)
+        reduced = [each for each in table if each["components"] < rows.width]
+        best, baseline = (
+            _recommend(reduced or table, labels is not None),
+            trial.score(trial.unreduced),
+        )
+        if best["bytes"] >= rows.extent.row_bytes and best["score"] <= baseline:
+            job.notes.append(
+                "The unreduced rows take no more space than that setting, and score as well."
+            )
         return job.result(
             "evaluate",
             model,
@@ -75,7 +83,7 @@ def evaluate(
             baseline={
                 "components": rows.width,
                 "bytes": rows.extent.row_bytes,
-                "score": trial.score(trial.unreduced),
+                "score": baseline,
             },
             table=table,
             recommended={**best, "flags": _flags(best, fit)},

@@ -19,7 +19,26 @@ from pcadist.storage import Folder, locate
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF")
 ENDINGS = tuple(
     f".{ending}"
-    for ending in ["jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "gif", "webp", "pgm", "ppm", "pbm", "pnm", "jp2", "avif", "heic", "heif"]
+    for ending in [
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "png",
+        "tif",
+        "tiff",
+        "bmp",
+        "gif",
+        "webp",
+        "pgm",
+        "ppm",
+        "pbm",
+        "pnm",
+        "jp2",
+        "avif",
+        "heic",
+        "heif",
+    ]
 )
 MAX_PIXELS = 80_000_000
 # Decoded as RGBA, and again when it is turned or converted.

@@ -116,7 +116,9 @@ class Mismatches(DerivedSource):
             while len(ours):
                 theirs = theirs if len(theirs) else next(others)
                 count = min(len(ours), len(theirs))
-                yield (~self._alike(ours[:count], theirs[:count])).any(axis=1)[:, None]
+                yield np.invert(
+                    self._alike(ours[:count], theirs[:count]).all(axis=1, keepdims=True)
+                )
                 ours, theirs = ours[count:], theirs[count:]
 
     def _alike(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
