@@ -4,9 +4,11 @@ import json
 import os
 import platform
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,3 +98,21 @@ def record(suite, case, figures):
 def chosen(cases):
     """The cases named on the command line, or all."""
     return {name: case for name, case in cases.items() if name in (sys.argv[1:] or cases)}
+
+
+def median_seconds(command, rounds=3):
+    """Of a command built for a fresh folder on the RAM disk each time."""
+    seconds = []
+    for _ in range(rounds):
+        with ram_folder() as folder:
+            seconds.append(timed(command(folder)).seconds)
+    return round(statistics.median(seconds), 3)
+
+
+def stopwatch(function, rounds=1):
+    """The median seconds of a call in this process."""
+    return statistics.median(timeit.repeat(function, number=1, repeat=rounds))
+
+
+def python(script, *arguments):
+    return [sys.executable, "-c", script, *map(str, arguments)]

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SLOW := tests/faults tests/deployment tests/slow
+
+.PHONY: demo test test-slow lint bench
+
+demo: $(VENV)/.report
+	$(BIN)/pcadist demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto $(SLOW:%=--ignore=%)
+
+# Kills, clusters, Slurm, Kubernetes and memory. A test whose programs are missing says so and skips.
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest $(SLOW)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# One suite or a few: make bench SUITES=headline
+SUITES ?= headline split reindex formats retrieval cluster matrix
+bench: $(VENV)/.bench
+	set -e; for suite in $(SUITES) publish; do $(BIN)/python -m benchmarks.$$suite; done
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The name of the stamp is the extra that it installs.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m compileall -q pcadist
+	touch $@

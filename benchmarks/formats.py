@@ -1,0 +1,164 @@
+"""reduce from each file format; the scikit-learn front; start-up and serving."""
+
+import sys
+import timeit
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import scipy.io
+from sklearn import decomposition
+
+import pcadist as api
+from benchmarks import data
+from benchmarks.harness import (
+    DATA,
+    chosen,
+    median_seconds,
+    pcadist,
+    python,
+    record,
+    stopwatch,
+    warm,
+)
+from pcadist.sklearn import PCA
+
+ROWS, WIDTH, COMPONENTS = 1_000_000, 320, 48
+
+
+def write_hdf5(path, rows, **layout):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", data=rows, **layout)
+
+
+def write_parquet(path, rows):
+    pa.parquet.write_table(
+        pa.table({"x": pa.FixedSizeListArray.from_arrays(rows.ravel(), WIDTH)}),
+        path,
+        row_group_size=50_000,
+    )
+
+
+def write_csv(path, rows):
+    pa.csv.write_csv(
+        pa.table({f"x{at}": column for at, column in enumerate(rows[: ROWS // 4].T)}), path
+    )
+
+
+FROM_FILE = "import numpy; numpy.fromfile(path, 'f4')"
+FROM_HDF5 = "import h5py; h5py.File(path)['x'][...]"
+# How to write each, and its library's own read.
+FORMATS = {
+    "a.npy": (np.save, "import numpy; numpy.load(path)"),
+    "a.npz": (np.savez, "import numpy; numpy.load(path)['arr_0']"),
+    "compressed.npz": (np.savez_compressed, "import numpy; numpy.load(path)['arr_0']"),
+    "a.fvecs": (
+        lambda path, rows: np.insert(rows.view("i4"), 0, WIDTH, axis=1).tofile(path),
+        FROM_FILE,
+    ),
+    "a.fbin": (
+        lambda path, rows: np.append(np.int32(rows.shape), rows.view("i4")).tofile(path),
+        FROM_FILE,
+    ),
+    "a.h5": (write_hdf5, FROM_HDF5),
+    "chunked.h5": (lambda path, rows: write_hdf5(path, rows, chunks=True), FROM_HDF5),
+    "gzip.h5": (
+        lambda path, rows: write_hdf5(path, rows, compression="gzip", compression_opts=1),
+        FROM_HDF5,
+    ),
+    "a.mat": (
+        lambda path, rows: scipy.io.savemat(path, {"x": rows}),
+        "import scipy.io; scipy.io.loadmat(path)",
+    ),
+    "a.parquet": (write_parquet, "import pyarrow.parquet; pyarrow.parquet.read_table(path)"),
+    "a.csv": (write_csv, "import pyarrow.csv; pyarrow.csv.read_csv(path)"),
+}
+
+
+def reduce_seconds(source):
+    warm(source)
+    return median_seconds(
+        lambda folder: pcadist("reduce", source, folder / "out.zarr", "-k", COMPONENTS)
+    )
+
+
+def formats():
+    for name, (write, reader) in chosen(FORMATS).items():
+        path = DATA / "formats" / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write(path, data.descriptors(ROWS, WIDTH))
+        figures = {
+            "seconds": reduce_seconds(path),
+            "zarr": reduce_seconds(data.archive(ROWS, WIDTH, codec="raw")),
+        }
+        script = python(f"import sys; path = sys.argv[1]; {reader}", path)
+        record(
+            "formats",
+            name,
+            figures | {"bare_read": median_seconds(lambda _, script=script: script)},
+        )
+
+
+def front():
+    shapes = [
+        (100_000, 20, "f4"),
+        (100_000, 128, "f4"),
+        (100_000, 128, "f8"),
+        (1_000_000, 64, "f4"),
+        (200_000, 768, "f4"),
+        (100_000, 400, "f8"),
+    ]
+    for count, width, dtype in shapes:
+        rows, kept = data.descriptors(count, width, dtype), width // 4
+        exact = np.linalg.eigvalsh(np.cov(rows.T))[::-1][:kept]
+        # The last is what scikit-learn needs to stay within the guarantee on any float32 rows.
+        fits = {
+            "pcadist": lambda rows=rows, kept=kept: PCA(kept).fit(rows),
+            "scikit-learn": lambda rows=rows, kept=kept: decomposition.PCA(kept).fit(rows),
+            "scikit-learn, float64": lambda rows=rows, kept=kept: decomposition.PCA(kept).fit(
+                rows.astype(float, copy=False)
+            ),
+        }
+        figures = {
+            name: {
+                "error": float(f"{np.abs(fit().explained_variance_ / exact - 1).max():.1g}"),
+                "seconds": round(stopwatch(fit, 9), 4),
+            }
+            for name, fit in fits.items()
+        }
+        record("front", f"{count:,} x {width} {np.dtype(dtype)}", figures)
+
+
+def small_things():
+    record(
+        "small",
+        "pcadist --help",
+        {"seconds": median_seconds(lambda _: [sys.executable, "-m", "pcadist", "--help"], 9)},
+    )
+    record(
+        "small",
+        "reduce of 5,000 x 128",
+        {"seconds": reduce_seconds(data.archive(5000, 128, chunks=(1000, 128)))},
+    )
+    rows = data.descriptors(5000, 512)
+    models = {
+        "seconds": api.fit(rows, components=128),
+        "scikit-learn": decomposition.PCA(128).fit(rows),
+    }
+    figures = {
+        name: round(
+            min(timeit.repeat(lambda model=model: model.transform(rows[:1]), number=2000)) / 2000, 7
+        )
+        for name, model in models.items()
+    }
+    record("small", "one query, 512 -> 128", figures)
+
+
+if __name__ == "__main__":
+    formats()
+    for name, part in chosen({"front": front, "small": small_things}).items():
+        print(name)
+        part()

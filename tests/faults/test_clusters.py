@@ -1,0 +1,114 @@
+"""Workers that die, join, lose their link or cannot see the data."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+import pcadist
+from tests.faults.processes import ip
+from tests.faults.test_interference import progressed
+from tests.support import assert_reduced, leftovers, make_rows, need, read, store, wait_for
+
+THERE = "--scheduler scheduler.json"
+
+
+@pytest.mark.parametrize("phase", ["summarising", "projecting"])
+def test_the_only_worker_is_killed_and_another_joins(processes, long_job, phase):
+    processes.scheduler()
+    worker = processes.worker()
+    job = processes.pcadist(f"{long_job.command} {THERE}")
+    progressed(phase)
+    worker.kill()
+    processes.worker()
+    processes.worker()
+    assert job.wait(200) == 0, job.errors()
+    long_job.check("out.zarr")
+
+
+@pytest.mark.parametrize(
+    ("shape", "memory", "phases"),
+    [
+        ((2500, 12_000), "1GB", ["Summarising", "Multiplying rows", "Lifting components"]),
+        ((5300, 5120), "330MB", ["Summarising", "Solving"]),
+    ],
+    ids=["gram", "strips"],
+)
+def test_a_worker_is_killed_in_each_phase_of_a_wide_fit(processes, shape, memory, phases):
+    rows = make_rows(*shape)
+    store("a.zarr", rows, (100, shape[1]))
+    processes.scheduler()
+    workers = [processes.worker() for _ in range(len(phases) + 1)]
+    job = processes.pcadist(f"reduce a.zarr out.zarr -k 10 --memory {memory} {THERE}")
+    for phase, worker in zip(phases, workers, strict=False):
+        wait_for(lambda phase=phase: phase in job.errors() or job.poll() is not None)
+        time.sleep(0.3)
+        worker.kill()
+    assert job.wait(200) == 0, job.errors()
+    assert_reduced(read("out.zarr"), rows, pcadist.load("out.zarr"))
+    assert not leftovers()
+
+
+@pytest.mark.parametrize(
+    ("victim", "saying"), [("worker", "no workers for 2 s"), ("scheduler", "cluster was lost")]
+)
+def test_losing_the_cluster_is_said_and_the_job_resumes_elsewhere(
+    cli, processes, long_job, victim, saying
+):
+    cluster = {"scheduler": processes.scheduler(), "worker": processes.worker()}
+    job = processes.pcadist(f"{long_job.command} {THERE} --wait 2")
+    progressed("summarising")
+    cluster[victim].kill()
+    assert job.wait(120) == 1
+    assert saying in job.errors()
+    assert "Traceback" not in job.errors()
+    cluster["worker"].kill()
+    assert cli(long_job.command)["rows_read"] < 2 * long_job.rows
+    long_job.check("out.zarr")
+
+
+def test_a_cluster_that_never_had_workers(cli, processes):
+    processes.scheduler()
+    cli.refuses(
+        "fit",
+        store("a.zarr", make_rows(9, 2)),
+        f"m.npz {THERE} --wait 1",
+        saying="no workers for 1 s",
+        status=1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("hidden", "saying"), [("in", "see the source"), ("out", "see the output")]
+)
+def test_a_worker_that_cannot_see_the_data_is_named(cli, processes, hidden, saying):
+    need("unshare", root=True)
+    store("in/a.zarr", make_rows(90, 2))
+    Path("out").mkdir()
+    processes.scheduler()
+    processes.worker()
+    processes.worker(
+        "127.0.0.2",
+        ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs tmpfs {hidden} && exec "$@"', "-"],
+    )
+    cli.refuses(f"reduce in/a.zarr out/b.zarr {THERE}", saying=["worker tcp://127.0.0.2", saying])
+
+
+def test_a_link_is_cut_mid_job(namespaces, processes, long_job, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP", "11s")
+    hub, at_hub = namespaces.add()
+    for words in ("link add br0 type bridge", "addr add 10.77.0.1/24 dev br0", "link set br0 up"):
+        ip(f"-n {hub} {words}")
+    processes.scheduler("10.77.0.1", at_hub)
+    for number in (1, 2):
+        host, at_host = namespaces.add()
+        ip(f"-n {hub} link add v{number} type veth peer name eth0 netns {host}")
+        ip(f"-n {hub} link set v{number} master br0 up")
+        ip(f"-n {host} addr add 10.77.0.1{number}/24 dev eth0")
+        ip(f"-n {host} link set eth0 up")
+        processes.worker(f"10.77.0.1{number}", at_host)
+    job = processes.pcadist(f"{long_job.command} {THERE}", at_hub)
+    progressed("summarising")
+    ip(f"-n {hub} link set v2 down")
+    assert job.wait(300) == 0, job.errors()
+    long_job.check("out.zarr")

@@ -1,0 +1,103 @@
+"""Jobs on a running `distributed` cluster."""
+
+import json
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import pcadist
+from pcadist.sources.zarr_array import ZarrSource
+from tests.support import (
+    assert_close,
+    assert_exact,
+    assert_reduced,
+    leftovers,
+    make_rows,
+    read,
+    store,
+)
+
+ROWS = make_rows(30_000, 48)
+
+
+@pytest.fixture(autouse=True)
+def _source(_in_a_fresh_folder):
+    store("a.zarr", ROWS, (1000, 48))
+
+
+@pytest.mark.parametrize("way", ["address", "file", "environment"])
+def test_each_way_to_name_a_scheduler(cli, client, monkeypatch, way):
+    address = client.scheduler.address
+    Path("scheduler.json").write_text(json.dumps({"address": address}))
+    if way == "environment":
+        monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", address)
+    monkeypatch.setattr(ZarrSource, "read", None)  # the driver must read no rows itself
+    cli(
+        "reduce a.zarr out.zarr -k 5",
+        {"address": f"--scheduler {address}", "file": "--scheduler scheduler.json"}.get(way, ""),
+    )
+    assert_reduced(read("out.zarr"), ROWS, pcadist.load("out.zarr"))
+    assert not leftovers()
+
+
+def test_chunks_that_straddle_the_outputs_give_the_serial_result(client):
+    store("odd.zarr", ROWS[:9000], (7, 48), shards=(700, 48))
+    model = pcadist.reduce("odd.zarr", "serial.zarr", threads=1).model
+    pcadist.project(model, "odd.zarr", "parallel.zarr", client=client)
+    assert_close(read("parallel.zarr"), read("serial.zarr"), 1e-6)
+
+
+def test_every_job_runs_there(client):
+    ids = list(map(str, range(len(ROWS))))
+    pcadist.ingest("a.zarr", "archive.zarr", ids=ids, client=client)
+    pcadist.reindex("archive.zarr", "index", components=4, client=client)
+    pcadist.remove("archive.zarr", ["17"], client=client)
+    pcadist.reindex("archive.zarr", "index", purge=True, client=client)
+    assert pcadist.verify("index", source="archive.zarr", client=client).recomputed
+    assert_exact(pcadist.load("index"), np.delete(ROWS, 17, axis=0))
+    assert_close(
+        pcadist.moments("a.zarr", client=client).covariance(), np.cov(ROWS.T, ddof=0), 1e-12
+    )
+    on_threads, there = (
+        pcadist.evaluate(ROWS[:2000], components=4, client=each).table for each in (None, client)
+    )
+    assert there[-1]["score"] == pytest.approx(on_threads[-1]["score"], abs=0.01)
+
+
+def test_dask_arrays_that_live_on_the_workers(client):
+    array = client.persist(da.from_zarr(str(Path("a.zarr").resolve())) * 2)
+    model = pcadist.reduce(array, "out.zarr", components=3, client=client).model
+    assert_reduced(read("out.zarr"), ROWS * 2, model)
+
+
+def test_bad_rows_are_reported_from_a_worker(client):
+    Path("a.zarr/c/3/0").write_bytes(b"rot")
+    with pytest.raises(pcadist.InputError, match="Chunk c/3/0"):
+        pcadist.fit("a.zarr", client=client)
+
+
+def test_a_worker_with_another_pcadist_is_named(client):
+    def pretend(version):
+        from pcadist.dataflow import worker
+
+        pcadist.__version__ = version
+        worker.build.cache_clear()
+
+    odd = next(iter(client.scheduler_info()["workers"]))
+    client.run(pretend, "0.0.0", workers=[odd])
+    try:
+        with pytest.raises(pcadist.InputError, match=f"worker {odd} runs pcadist 0.0.0"):
+            pcadist.reduce("a.zarr", "out.zarr", client=client)
+    finally:
+        client.run(pretend, pcadist.__version__, workers=[odd])
+
+
+def test_no_scheduler_and_no_file_are_said_after_the_wait(cli):
+    cli.refuses(
+        "fit a.zarr m.npz --scheduler tcp://127.0.0.1:1 --wait 1",
+        saying="No Dask scheduler",
+        status=1,
+    )
+    cli.refuses("fit a.zarr m.npz --scheduler nowhere.json --wait 0", saying="did not appear")

@@ -1,0 +1,175 @@
+"""The eigensolver, the planner, and matrices that are held in strips."""
+
+import re
+
+import numpy as np
+import pytest
+import scipy.fft
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pcadist
+from pcadist import plan
+from pcadist.errors import InputError, PrecisionError
+from pcadist.linalg import eigen
+from tests.support import assert_exact, assert_reduced, leftovers, make_rows, read, store
+
+SIZE = 1500
+RANKS = np.arange(SIZE)
+
+
+class Planted:
+    """A matrix with these eigenvalues and cosines for eigenvectors."""
+
+    def __init__(self, values, noise=0.0):
+        self.values, self.size, self.noise = values, len(values), noise
+
+    def multiply(self, vectors):
+        image = scipy.fft.idct(scipy.fft.dct(vectors, norm="ortho") * self.values, norm="ortho")
+        return image + self.noise * np.roll(vectors, 1, axis=1)
+
+
+@pytest.mark.parametrize("count", [1, 40, 150])
+@pytest.mark.parametrize(
+    "values",
+    [
+        1 / (1.0 + RANKS),
+        1 - RANKS / SIZE / 10,
+        np.ones(SIZE),
+        np.where(RANKS < 120, 5, 1 / (1.0 + RANKS)),
+        2.0 ** -(RANKS // 70),
+        (RANKS < 20) / (1.0 + RANKS),
+        0.7**RANKS,
+    ],
+    ids=["power", "nearly flat", "identity", "120 copies", "steps", "rank 20", "steep"],
+)
+def test_the_solver_finds_planted_spectra(values, count):
+    matrix = Planted(values)
+    found, vectors = eigen.leading_eigenpairs(matrix, values.sum(), eigen.Request(count))
+    assert np.all(np.abs(found - values[:count]) <= 1e-4 * values[:count] + 1e-13 * values[0])
+    residuals = np.linalg.norm(matrix.multiply(vectors) - found[:, None] * vectors, axis=1)
+    assert np.all(residuals <= 1e-3 * found + 1e-12 * values[0])
+    np.testing.assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-10)
+
+
+def test_the_solver_fails_loudly_on_products_that_are_wrong():
+    values = 1 / (1.0 + RANKS)
+    with pytest.raises(PrecisionError, match="no model was made"):
+        eigen.leading_eigenpairs(Planted(values, noise=0.01), values.sum(), eigen.Request(20))
+
+
+def test_more_dimensions_than_lapack_can_index():
+    rows = make_rows(40, 49_152)
+    assert_exact(pcadist.fit(rows, components=40), rows)
+
+
+@pytest.mark.parametrize("where", ["threads", "cluster"])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3300, 3200), {"components": 12, "scale": "range"}),
+        ((3100, 3300), {"variance": 0.8, "normalize": "l2"}),
+    ],
+    ids=["covariance", "gram"],
+)
+def test_a_matrix_left_on_storage(request, monkeypatch, where, shape, options):
+    def on_storage(*arguments, **keywords):
+        return plan.replace(plan_fit(*arguments, **keywords), resident=False)
+
+    plan_fit = plan.plan_fit
+    monkeypatch.setattr(plan, "plan_fit", on_storage)
+    rows = make_rows(*shape)
+    place = {"client": request.getfixturevalue("client")} if where == "cluster" else {"threads": 1}
+    options = {**options, **place, "memory": "280MB" if shape[0] > shape[1] else "400MB"}
+    store("a.zarr", rows, (100, shape[1]), compressors=None)
+    assert pcadist.reduce("a.zarr", "out.zarr", dry_run=True, **options).plan["strips"] > 1
+    assert_exact(pcadist.fit("a.zarr", "m.npz", **options), rows, **options)
+    assert not leftovers()
+
+
+def test_chunks_one_column_wide():
+    rows = make_rows(3000, 40)
+    model = pcadist.reduce(store("a.zarr", rows, (3000, 1)), "out.zarr", components=3).model
+    assert_reduced(read("out.zarr"), rows, model)
+
+
+def sparse(shape, chunks):
+    import zarr
+
+    zarr.create_array("a.zarr", shape=shape, chunks=chunks, dtype="f4")
+    return "a.zarr out.zarr --missing-chunks fill"
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "options", "saying"),
+    [
+        ((10, 300_000), (10, 300_000), "-k 2", ["262,144", "would need"]),
+        ((70_000, 70_000), (100, 70_000), "-k 2", ["65,536", "GB"]),
+        ((20_000, 20_000), (100, 20_000), "-k 17000", ["16,384", "GB"]),
+        ((10**7, 256), (10**7, 256), "-k 2 --memory 1GB", ["chunks of", "pcadist ingest"]),
+        ((10**8, 256), (10**8, 1), "-k 2 --memory 1GB", ["chunks of", "pcadist ingest"]),
+        ((10**9, 2), (1, 2), "-k 2", "larger chunks"),
+    ],
+)
+def test_what_cannot_fit_is_refused_at_once(cli, shape, chunks, options, saying):
+    cli.refuses("reduce", sparse(shape, chunks), options, saying=saying)
+
+
+def test_the_dry_run_shows_the_plan_and_writes_nothing(cli, tmp_path):
+    shown = cli(
+        "reduce",
+        sparse((40_000, 32_768), (128, 32_768)),
+        "-k 512 --memory 4GB --threads 2 --dry-run",
+    )["plan"]
+    assert (shown["route"], shown["matrix_in_memory"]) == ("covariance", False)
+    assert shown["peak_memory_bytes"] <= 4e9 < shown["scratch_bytes"]
+    assert shown["passes"] == shown["strips"] + 1
+    assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([10, 900, 12_000, 60_000, 10**9]),
+    st.sampled_from([3, 128, 2048, 8192, 49_152]),
+    st.integers(1, 600),
+    st.integers(100, 40_000),
+    st.integers(1, 64),
+)
+def test_a_plan_keeps_to_the_budget_or_names_one_that_works(rows, width, count, megabytes, threads):
+    extent, count = plan.Extent(rows, width, plan.FLOAT32, 16 << 20), min(count, rows, width)
+    for _ in range(4):  # each refusal names the first need that was not met
+        machine = plan.Machine(1, threads, megabytes * 10**6, megabytes * 10**6, in_driver=True)
+        try:
+            made = plan.plan_fit(
+                extent,
+                machine,
+                count,
+                precision=plan.FLOAT32,
+                normalized=False,
+                checkpoint_every=60,
+            )
+            break
+        except InputError as error:
+            megabytes = int(re.search(r"--memory (\d+)MB", str(error))[1])
+    assert made.peak_bytes <= machine.memory
+    assert [start for start, _ in made.strips] + [made.size] == [0] + [
+        stop for _, stop in made.strips
+    ]
+    assert rows / made.sweep.task_rows <= plan.MAX_TASKS
+
+
+def test_the_default_budget_comes_from_slurm_or_the_cgroup(cli, monkeypatch, tmp_path):
+    from pcadist.dataflow import resources
+
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "500")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    shown = cli("reduce", sparse((100, 8), (10, 8)), "--dry-run")["plan"]
+    assert (shown["memory_limit_bytes"], shown["threads"]) == (400 << 20, 1)
+    for name, text in {
+        "proc/self/cgroup": "0::/job/step\n",
+        "sys/fs/cgroup/job/memory.max": "123\n",
+        "sys/fs/cgroup/job/step/memory.max": "max\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(resources._cgroup_limits(tmp_path)) == [123]
