@@ -9,7 +9,7 @@ demo: $(VENV)/.report
 	$(BIN)/pcadist demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto $(SLOW:%=--ignore=%)
+	$(BIN)/pytest $(SLOW:%=--ignore=%)
 
 # Kills, clusters, Slurm, Kubernetes and memory. A test whose programs are missing says so and skips.
 test-slow: $(VENV)/.dev

@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster
 import pcadist as api
 from benchmarks import data
 from benchmarks.harness import DATA, chosen, pcadist, ram_folder, record, timed
+from pcadist.plan import fits, passes
 
 CHUNK_ROWS, WIDTH, COMPONENTS = 4096, 768, 32
 
@@ -91,7 +92,10 @@ def task_cost():
 
     with repeated(600) as source, running_cluster(2) as client, ram_folder() as folder:
         before = client.run_on_scheduler(so_far)
-        with mock.patch.multiple("pcadist.plan", TASK_SECONDS=(0.01, 0.01), STATE_RATIO=0):
+        with (
+            mock.patch.object(passes, "TASK_SECONDS", (0.01, 0.01)),
+            mock.patch.object(fits, "STATE_RATIO", 0),
+        ):
             api.reduce(source, folder / "o", components=COMPONENTS, client=client)
         seconds, tasks = (
             new - old for new, old in zip(client.run_on_scheduler(so_far), before, strict=True)

@@ -157,7 +157,15 @@ class Bench:
             known |= {path.name: str(path) for path in self.folder.iterdir()}
             known |= {
                 name: str(fresh / name)
-                for name in ["out", "new.npz", "new.vt", "page.html", "job", "archive", "archive/descriptors"]
+                for name in [
+                    "out",
+                    "new.npz",
+                    "new.vt",
+                    "page.html",
+                    "job",
+                    "archive",
+                    "archive/descriptors",
+                ]
             }
             (fresh / "job").write_text(
                 f'command="reduce"\nsource="{source}"\nout="{fresh}/out"\ncomponents={self.count}'

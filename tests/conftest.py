@@ -101,7 +101,7 @@ class Bucket:
     def zarr(self, path):
         return zarr.storage.StorePath(zarr.storage.ObjectStore(self.client), path)
 
-    def keys(self, prefix=None):
+    def listing(self, prefix=None):
         return sorted(each["path"] for each in self.client.list(prefix).collect())
 
     def upload(self, path):

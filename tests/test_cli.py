@@ -52,7 +52,7 @@ def test_a_job_reports_its_facts_and_a_rerun_finds_it_done(cli):
         ("reduce empty.zarr out.zarr", "empty"),
         ("reduce a.zarr out.zarr -k 9", "from 1 to 8"),
         ("reduce a.zarr out.zarr -k 0", "1 or more"),
-        ("reduce a.zarr out.zarr -k two", "--components"),
+        ("reduce a.zarr out.zarr -k two", "two"),
         ("reduce a.zarr out.zarr --whitten", "--whitten"),
         ("reduce a.zarr out.zarr -k 2 --variance 0.9", "only one"),
         ("reduce a.zarr out.zarr --variance 90", "0.9 for 90%"),

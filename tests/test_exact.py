@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pcadist
-from pcadist.plan import FLOAT32, FLOAT64, fits_float32
+from pcadist.linalg.precision import fits_float32
+from pcadist.plan.passes import FLOAT32, FLOAT64
 from tests.support import assert_close, assert_exact, make_rows, read, store
 
 SPECTRA = {
@@ -64,7 +65,7 @@ def matrices(draw, counts=st.integers(2, 700), widths=st.integers(1, 40)):  # no
 def trying_float32():
     """Small inputs go straight to float64; this puts the float32 path and its check on trial."""
     return mock.patch(
-        "pcadist.plan.choose_precision",
+        "pcadist.plan.fits.choose_precision",
         lambda extent: FLOAT32 if fits_float32(extent.dtype) else FLOAT64,
     )
 

@@ -120,7 +120,15 @@ def test_check_estimator(estimator, check):
 def test_the_sklearn_front_matches_sklearn(options):
     rows = ROWS.astype(float)
     ours, theirs = PCA(**options).fit(rows), decomposition.PCA(**options).fit(rows)
-    for name in ["components", "explained_variance", "explained_variance_ratio", "singular_values", "mean", "noise_variance", "n_components"]:
+    for name in [
+        "components",
+        "explained_variance",
+        "explained_variance_ratio",
+        "singular_values",
+        "mean",
+        "noise_variance",
+        "n_components",
+    ]:
         np.testing.assert_allclose(
             getattr(ours, f"{name}_"), getattr(theirs, f"{name}_"), atol=1e-10
         )

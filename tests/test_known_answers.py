@@ -48,14 +48,17 @@ def test_smiths_tutorial():
 
 
 @pytest.mark.parametrize(
-    "name", ["Lew", "Lottery", "Mavro", "Michelso", "NumAcc1", "NumAcc2", "NumAcc3", "NumAcc4", "PiDigits"]
+    "name",
+    ["Lew", "Lottery", "Mavro", "Michelso", "NumAcc1", "NumAcc2", "NumAcc3", "NumAcc4", "PiDigits"],
 )
 def test_nist_certified_values(name):
     path = shared(f"nist-strd-univariate/{name}.txt")
     mean, deviation = (
-        float(re.search(rf" {label}: +(\S+)", path.read_text())[1]) for label in ("ybar", "s")
+        float(re.search(rf"{label} +(\S+)", path.read_text())[1])
+        for label in ("(?:ybar:|mean +=)", "(?: s:|standardDeviation +=)")
     )
-    for source in (np.loadtxt(path, skiprows=60)[:, None], path)[: 1 if name == "NumAcc1" else 2]:
+    values = np.array(re.findall(r"(?m)^ *(-?[0-9.]+)\s*$", path.read_text()), float)
+    for source in (values[:, None], path)[: 1 if name == "NumAcc1" else 2]:
         moments = pcadist.moments(source)
         assert moments.mean[0] == pytest.approx(mean, rel=1e-14)
         assert np.sqrt(moments.covariance(ddof=1)[0, 0]) == pytest.approx(deviation, rel=1e-8)

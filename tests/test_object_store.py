@@ -18,7 +18,7 @@ def source(bucket):
 
 
 def assert_tidy(bucket):
-    assert not [key for key in bucket.keys() if "pcadist-work" in key]
+    assert not [key for key in bucket.listing() if "pcadist-work" in key]
 
 
 @pytest.mark.parametrize("where", ["", "--workers 2"])
@@ -26,7 +26,7 @@ def test_source_output_and_model_in_a_bucket(cli, bucket, source, where):
     cli(f"reduce {source} {bucket.url}/out.zarr -k 20")
     cli(f"reduce {source} {bucket.url}/out.zarr -k 3 --overwrite {where}")
     assert_reduced(read(bucket.zarr("out.zarr")), ROWS, pcadist.load(f"{bucket.url}/out.model.npz"))
-    assert len(bucket.keys("out.zarr")) == 3
+    assert len(bucket.listing("out.zarr")) == 3
     cli(f"verify {bucket.url}/out.zarr --source {source}")
     assert_tidy(bucket)
 
@@ -46,7 +46,7 @@ def test_an_archive_and_its_index_in_a_bucket(bucket):
     pcadist.remove(archive, ["3"])
     model = pcadist.reindex(archive, index, purge=True).model
     assert_reduced(pcadist.open_index(index).vectors[...], np.delete(ROWS, 3, axis=0), model)
-    assert bucket.keys("index/commits") == ["index/commits/3.json"]
+    assert bucket.listing("index/commits") == ["index/commits/3.json"]
     pcadist.verify(index, source=archive)
     assert_tidy(bucket)
 
@@ -87,9 +87,7 @@ def test_lasting_errors_leave_the_old_output_and_show_no_credentials(
     assert read(bucket.zarr("out.zarr")).shape == (6000, 2)
 
 
-def test_credentials_are_never_taken_from_a_url_or_looked_for_when_disabled(
-    cli, bucket, monkeypatch
-):
+def test_credentials_are_never_taken_from_a_url_and_a_missing_bucket_is_named(cli, bucket):
     status, _, errors = cli.raw("fit s3://me:hunter2@bucket/a.zarr m.npz")
     assert (status, "hunter2" in errors) == (2, False)
-    cli.refuses("fit s3://no-such-bucket/a.zarr m.npz", saying="no-such-bucket")
+    cli.refuses("fit s3://no-such-bucket/a.zarr m.npz", saying="no-such-bucket", status=1)

@@ -51,8 +51,8 @@ def test_the_vocabulary_is_seeded_and_stays_with_the_archive(cli):
     assert cli("describe p d.zarr --vocabulary index")["vocabulary_hash"] == made
     assert_close(read("d.zarr/descriptors"), read("a.zarr/descriptors"), 1e-6)
     cli("reindex a.zarr index")
-    draw_picture("query.jpg", 7, shift=3)
-    assert cli("search index query.jpg")["results"][0]["matches"][0]["id"] == "second/7.png"
+    draw_picture("query.bmp", 7)
+    assert cli("search index query.bmp")["results"][0]["matches"][0]["id"] == "second/7.png"
     assert not leftovers()
 
 

@@ -136,8 +136,8 @@ def test_queries_are_held_out_and_labels_come_in_any_form(cli):
     )
     result = pcadist.evaluate("a.zarr", labels=labels)
     assert (result.held_out, result.queries, result.model.n_samples) == (True, 40, 160)
-    for given in ("folder", "labels.npy", "lines.txt", "pairs.csv"):
-        assert cli("evaluate a.zarr --labels", given)["table"] == result.table
+    for form in ("folder", "labels.npy", "lines.txt", "pairs.csv"):
+        assert cli("evaluate a.zarr --labels", form)["table"] == result.table
     assert (
         cli("reduce a.zarr out.zarr", result.recommended["flags"])["components"]
         == result.recommended["components"]

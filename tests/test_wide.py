@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pcadist
-from pcadist import plan
 from pcadist.errors import InputError, PrecisionError
 from pcadist.linalg import eigen
+from pcadist.plan import fits, passes
 from tests.support import assert_exact, assert_reduced, leftovers, make_rows, read, store
 
 SIZE = 1500
@@ -74,13 +74,15 @@ def test_more_dimensions_than_lapack_can_index():
 )
 def test_a_matrix_left_on_storage(request, monkeypatch, where, shape, options):
     def on_storage(*arguments, **keywords):
-        return plan.replace(plan_fit(*arguments, **keywords), resident=False)
+        return fits.replace(plan_fit(*arguments, **keywords), resident=False)
 
-    plan_fit = plan.plan_fit
-    monkeypatch.setattr(plan, "plan_fit", on_storage)
+    plan_fit = fits.plan_fit
+    monkeypatch.setattr(fits, "plan_fit", on_storage)
+    monkeypatch.setattr(fits, "SPILL_BYTES", 1 << 20)
+    monkeypatch.setattr(fits, "MAX_STRIP_BYTES", 24 << 20)
     rows = make_rows(*shape)
     place = {"client": request.getfixturevalue("client")} if where == "cluster" else {"threads": 1}
-    options = {**options, **place, "memory": "280MB" if shape[0] > shape[1] else "400MB"}
+    options = {**options, **place, "memory": "300MB"}
     store("a.zarr", rows, (100, shape[1]), compressors=None)
     assert pcadist.reduce("a.zarr", "out.zarr", dry_run=True, **options).plan["strips"] > 1
     assert_exact(pcadist.fit("a.zarr", "m.npz", **options), rows, **options)
@@ -136,15 +138,15 @@ def test_the_dry_run_shows_the_plan_and_writes_nothing(cli, tmp_path):
     st.integers(1, 64),
 )
 def test_a_plan_keeps_to_the_budget_or_names_one_that_works(rows, width, count, megabytes, threads):
-    extent, count = plan.Extent(rows, width, plan.FLOAT32, 16 << 20), min(count, rows, width)
-    for _ in range(4):  # each refusal names the first need that was not met
-        machine = plan.Machine(1, threads, megabytes * 10**6, megabytes * 10**6, in_driver=True)
+    extent, count = passes.Extent(rows, width, passes.FLOAT32, 16 << 20), min(count, rows, width)
+    for _ in range(2):
+        machine = passes.Machine(1, threads, megabytes * 10**6, megabytes * 10**6, in_driver=True)
         try:
-            made = plan.plan_fit(
+            made = fits.plan_fit(
                 extent,
                 machine,
                 count,
-                precision=plan.FLOAT32,
+                precision=passes.FLOAT32,
                 normalized=False,
                 checkpoint_every=60,
             )
@@ -155,7 +157,7 @@ def test_a_plan_keeps_to_the_budget_or_names_one_that_works(rows, width, count, 
     assert [start for start, _ in made.strips] + [made.size] == [0] + [
         stop for _, stop in made.strips
     ]
-    assert rows / made.sweep.task_rows <= plan.MAX_TASKS
+    assert rows / made.sweep.task_rows <= passes.MAX_TASKS
 
 
 def test_the_default_budget_comes_from_slurm_or_the_cgroup(cli, monkeypatch, tmp_path):

@@ -27,7 +27,7 @@ def _table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
 
 
 def _spell(name: str, value: Any) -> str:
-    from pcadist.plan import human_bytes
+    from pcadist.plan.passes import human_bytes
 
     if isinstance(value, Mapping):
         return (

@@ -22,7 +22,7 @@ from pcadist.dataflow import resources, worker
 from pcadist.dataflow.graph import Graph, Runner, Shared
 from pcadist.errors import InputError, PcadistError
 from pcadist.options import RunOptions
-from pcadist.plan import Machine, Pass
+from pcadist.plan.passes import Machine, Pass
 from pcadist.storage import Folder
 from pcadist.storage.artefacts import Shelf
 

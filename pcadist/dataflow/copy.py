@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from pcadist.dataflow.graph import Runner, split
-from pcadist.plan import Pass, plan_pass
+from pcadist.plan.passes import Pass, plan_pass
 from pcadist.sources.base import Source
 from pcadist.storage.arrays import ArrayWriter
 

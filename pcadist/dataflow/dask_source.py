@@ -8,7 +8,7 @@ import dask
 import numpy as np
 
 from pcadist.dataflow.graph import Runner
-from pcadist.plan import MB, Pass
+from pcadist.plan.passes import MB, Pass
 from pcadist.sources.base import Blocks, Reading, Source, matrix_shape
 
 

@@ -10,7 +10,8 @@ from pcadist.dataflow.graph import Bundle, Runner, StoppedError, split, stop_req
 from pcadist.linalg import gram
 from pcadist.linalg.projection import Centring
 from pcadist.linalg.strips import PANEL, PRODUCT_COLUMNS, Strip
-from pcadist.plan import FitPlan, Pass, Span
+from pcadist.plan.fits import FitPlan
+from pcadist.plan.passes import Pass, Span
 from pcadist.sources.base import Source, batched
 from pcadist.storage.artefacts import Shelf
 
@@ -22,14 +23,16 @@ class Standardizer:
     plan: FitPlan
     steps: tuple[str, ...]
     has_invalid: bool
-    shared: Callable[[], Bundle]  # mean, scale and deviation; for lifting, weights too
+    shared: Callable[[], Bundle]  # mean, lost, scale and deviation; for lifting, weights too
 
     def tiles(
         self, pieces: Iterator[np.ndarray], sizes: Iterator[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """Fill each of the given buffers in turn, and yield it; the last may be cut short."""
         arrays, precision = self.shared(), self.plan.precision
-        centre = Centring(self.steps, arrays["mean"], arrays["deviation"], precision)
+        centre = Centring(
+            self.steps, arrays["mean"], arrays["deviation"], precision, arrays["lost"]
+        )
         scale = arrays["scale"].astype(precision) if np.any(arrays["scale"] != 1) else None
         tile, filled = None, 0
         for rows in batched(pieces, self.plan.piece_rows):

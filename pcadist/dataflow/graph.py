@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
-from pcadist.plan import Machine, Pass, Span, cut
+from pcadist.plan.passes import Machine, Pass, Span, cut
 from pcadist.sources.base import Reading, Source
 from pcadist.storage import Folder
 from pcadist.storage.artefacts import Arrays, Shelf

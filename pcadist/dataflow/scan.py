@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pcadist.dataflow.graph import Runner, split
-from pcadist.plan import Extent, plan_pass
+from pcadist.plan.passes import Extent, plan_pass
 from pcadist.sources.base import Source
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pcadist.plan import Span
+from pcadist.plan.passes import Span
 from pcadist.sources.base import Source
 from pcadist.storage.artefacts import make_key
 

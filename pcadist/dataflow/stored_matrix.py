@@ -10,7 +10,7 @@ from pcadist.dataflow.gram import add_arrays
 from pcadist.dataflow.graph import Bundle, Runner
 from pcadist.linalg.operators import StripMatrix
 from pcadist.linalg.strips import Strip
-from pcadist.plan import FitPlan
+from pcadist.plan.fits import FitPlan
 from pcadist.storage.artefacts import Shelf
 
 

@@ -15,7 +15,8 @@ from pcadist.linalg.accumulate import Accumulator, ByteAccumulator, TileAccumula
 from pcadist.linalg.moments import Moments, merge
 from pcadist.linalg.normalize import normalize
 from pcadist.linalg.strips import Diagonal, Strip
-from pcadist.plan import FitPlan, Span
+from pcadist.plan.fits import FitPlan
+from pcadist.plan.passes import Span
 from pcadist.sources.base import Source, batched
 from pcadist.sources.derived import valid_rows
 from pcadist.storage.artefacts import Shelf

@@ -13,7 +13,7 @@ from pcadist import progress
 from pcadist.dataflow import resources
 from pcadist.dataflow.graph import Graph, Runner, Shared, this_thread
 from pcadist.options import RunOptions
-from pcadist.plan import Machine, Pass
+from pcadist.plan.passes import Machine, Pass
 from pcadist.storage import Folder
 from pcadist.storage.artefacts import Shelf
 

@@ -16,7 +16,7 @@ from pcadist.linalg.moments import Moments
 from pcadist.linalg.projection import random_rotation
 from pcadist.model import Model, load
 from pcadist.options import FitOptions, OutputOptions, Path, ReadOptions, RunOptions
-from pcadist.plan import FitPlan, check_limits
+from pcadist.plan.fits import FitPlan, check_limits
 from pcadist.sources.base import Source
 from pcadist.sources.opening import open_vector
 from pcadist.storage import Folder, locate

@@ -10,7 +10,7 @@ import numpy as np
 from pcadist.errors import DamagedArtefactError, InputError
 from pcadist.jobs.context import Job
 from pcadist.jobs.outputs import fill, writer_for
-from pcadist.plan import Span
+from pcadist.plan.passes import Span
 from pcadist.sources.base import Blocks, Source
 from pcadist.sources.joined import JoinedSource
 from pcadist.sources.zarr_group import open_own_array

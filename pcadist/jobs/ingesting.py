@@ -1,5 +1,6 @@
 """Copying any source into an archive, or adding to one what it does not hold yet."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,8 +35,11 @@ def ingest(
 ) -> Result:
     """`ids` names the rows of a source that has no names of its own."""
     place = locate(archive)
-    with start_job(run, source, [place], dry_run=output.dry_run) as job:
+    idle = append and _is_empty_folder(source)  # a night on which nothing came
+    with start_job(run, None if idle else source, [place], dry_run=output.dry_run) as job:
         existing = find_archive(place, append, output)
+        if idle and existing:
+            return job.result("ingest", None, **add_batches(job, place, existing, [], read, output))
         rows = job.open(source, read, ids="needed" if ids is None else "unused")
         batches = rows.wholes()
         if ids is not None:
@@ -60,6 +64,13 @@ def ingest(
                 "ingest", None, rows=rows.rows, dimensions=rows.width, dry_run=True, plan=plan
             )
         return job.result("ingest", None, **add_batches(job, place, existing, fresh, read, output))
+
+
+def _is_empty_folder(source: Any) -> bool:
+    paths = source if isinstance(source, list | tuple) else [source]
+    return all(
+        isinstance(path, str | os.PathLike) and locate(path).is_empty_folder() for path in paths
+    )
 
 
 def find_archive(place: Folder, append: bool, output: OutputOptions) -> Archive | None:

@@ -13,7 +13,7 @@ from pcadist.errors import InputError
 from pcadist.jobs.context import Job
 from pcadist.model import MODEL_FILE, Model, load
 from pcadist.options import OutputOptions
-from pcadist.plan import plan_chunk_rows
+from pcadist.plan.passes import plan_chunk_rows
 from pcadist.sources.base import NAMES, Reading, Source
 from pcadist.sources.folders import ending
 from pcadist.sources.opening import open_stored

@@ -1,11 +1,11 @@
 """From rows to checked eigenpairs, by either route, in float32 where that proves enough."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from pcadist import plan as planning
 from pcadist import progress
 from pcadist.dataflow import gram as gram_graphs
 from pcadist.dataflow.graph import Bundle
@@ -21,7 +21,9 @@ from pcadist.linalg.operators import Operator, ScaledCovariance, StripMatrix
 from pcadist.linalg.strips import Strip
 from pcadist.model import Model
 from pcadist.options import FitOptions
-from pcadist.plan import FLOAT32, FLOAT64, Extent, FitPlan
+from pcadist.plan import fits as planning
+from pcadist.plan.fits import FitPlan
+from pcadist.plan.passes import FLOAT32, FLOAT64, Extent, check_driver_holds
 from pcadist.sources.base import Source
 from pcadist.sources.derived import ModelledSource
 from pcadist.storage.artefacts import Shelf, make_key
@@ -97,12 +99,8 @@ def solve(job: Job, source: Source, problem: Problem) -> Solution:
 
     plan = plan_solution(job, source, problem)
     if plan.precision == FLOAT32 and not plan.exact_bytes:
-        try:
+        with suppress(PrecisionError, np.linalg.LinAlgError):
             return attempt(plan)
-        except (PrecisionError, np.linalg.LinAlgError):
-            job.notes.append(
-                "float32 could not keep the accuracy guarantee here, so float64 was used."
-            )
         plan = plan_solution(job, source, problem, FLOAT64)
     return attempt(plan)
 
@@ -117,7 +115,7 @@ def moments_of(
         extent, machine, FLOAT64, bool(recipe.steps), diagonal=recipe.diagonal
     )
     needed = plan.held_bytes + plan.matrix_bytes
-    planning.check_driver_holds("Holding these moments", needed, machine, "fit a model instead")
+    check_driver_holds("Holding these moments", needed, machine, "fit a model instead")
     how = Summarizer(
         plan, recipe, shelf or (job.scratch() if plan.spill else None), job.run.checkpoint_every
     )
@@ -252,7 +250,10 @@ def _solve_gram(
     recipe = problem.recipe
     moments, summary = moments_of(job, source, replace(recipe, diagonal=True), shelf)
     features = _features(moments, moments.scatter.diagonal(), problem)
-    shared = Bundle(mean=features.mean, scale=features.scale, deviation=np.sqrt(features.squares))
+    lost = (moments.centre.origin - features.mean) + moments.centre.offset - features.displacement
+    shared = Bundle(
+        mean=features.mean, lost=lost, scale=features.scale, deviation=np.sqrt(features.squares)
+    )
     how = gram_graphs.Standardizer(plan, recipe.steps, bool(features.skipped), job.share(shared))
     given = [np.asarray(each).tolist() for each in (problem.scale, problem.mean)]
     key = make_key(vars(recipe), source.key(), plan.precision.str, given)

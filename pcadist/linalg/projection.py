@@ -11,11 +11,17 @@ class Centring:
     """Normalises rows and subtracts a float64 mean, in the working precision."""
 
     def __init__(
-        self, steps: Sequence[str], mean: np.ndarray, deviation: np.ndarray, precision: np.dtype
+        self,
+        steps: Sequence[str],
+        mean: np.ndarray,
+        deviation: np.ndarray,
+        precision: np.dtype,
+        lost: np.ndarray | float = 0.0,
     ) -> None:
+        """`lost` is what even float64 could not hold of the mean."""
         self.steps, self.precision = steps, precision
         self._mean = mean.astype(precision)
-        remainder = mean - self._mean
+        remainder = (mean - self._mean) + lost
         # What rounding took from the mean only counts where it exceeds the rows' own rounding.
         counts = np.any(np.abs(remainder) > np.finfo(precision).eps * deviation)
         self._remainder = remainder.astype(precision) if counts else None

@@ -10,7 +10,7 @@ from pcadist.dataflow.graph import StoppedError, stop_requested
 from pcadist.dataflow.scan import for_each
 from pcadist.errors import DamagedArtefactError, SourceChangedError
 from pcadist.jobs.context import Job
-from pcadist.plan import FLOAT32, MB, Extent
+from pcadist.plan.passes import FLOAT32, MB, Extent
 from pcadist.retrieval import vlad
 from pcadist.retrieval.describers import Describer, Vlad
 from pcadist.retrieval.pictures import DECODE_BYTES, Picture, UnreadablePictureError

@@ -23,7 +23,7 @@ from pcadist.options import (
     changed_fields,
     flag,
 )
-from pcadist.plan import MAX_DIMENSIONS
+from pcadist.plan.fits import MAX_DIMENSIONS
 from pcadist.retrieval import described, vlad
 from pcadist.retrieval.describers import Describer, Pixels, Vlad, describer_of, parse_size
 from pcadist.retrieval.pictures import ENDINGS, Picture, UnreadablePictureError, find_pictures

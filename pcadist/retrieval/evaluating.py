@@ -20,7 +20,7 @@ from pcadist.linalg.normalize import scale_to_unit_length
 from pcadist.linalg.projection import Centring
 from pcadist.model import Model
 from pcadist.options import EvaluateOptions, FitOptions, ReadOptions, RunOptions, flag
-from pcadist.plan import BASE_BYTES, FLOAT64, MB, check_driver_holds
+from pcadist.plan.passes import BASE_BYTES, FLOAT64, MB, check_driver_holds
 from pcadist.retrieval.labels import label_numbers
 from pcadist.sources.base import Source, batched
 from pcadist.sources.derived import valid_rows

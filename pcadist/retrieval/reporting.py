@@ -14,7 +14,7 @@ from pcadist.jobs.inspecting import history_of, kind_of, model_details
 from pcadist.jobs.result import Result
 from pcadist.model import Model, load
 from pcadist.options import Path, ReadOptions, RunOptions
-from pcadist.plan import FLOAT64
+from pcadist.plan.passes import FLOAT64
 from pcadist.retrieval import pages
 from pcadist.retrieval.describers import Pixels, describer_of
 from pcadist.retrieval.index import open_index

@@ -15,13 +15,14 @@ from pcadist.jobs.result import Result
 from pcadist.linalg.neighbours import NOBODY, ROW_BLOCK, Nearest, Searcher, merge_nearest
 from pcadist.model import Model, output_dtype
 from pcadist.options import Path, ReadOptions, RunOptions
-from pcadist.plan import BASE_BYTES, MB, check_driver_holds
+from pcadist.plan.passes import BASE_BYTES, MB, check_driver_holds
 from pcadist.retrieval import described, pages
 from pcadist.retrieval.describers import describer_of
 from pcadist.retrieval.pictures import Picture, find_pictures, stays_inside
 from pcadist.sources.base import Source, batched
 from pcadist.sources.derived import ModelledSource
 from pcadist.sources.folders import is_zarr
+from pcadist.sources.opening import as_rows
 from pcadist.storage import Folder, locate
 
 # What a match takes as a Python record and then as JSON.
@@ -87,10 +88,7 @@ def _gather(job: Job, index: Generation, queries: Any, read: ReadOptions, top: i
         if pictures:
             parts.append(_of_pictures(job, index, pictures))
             pictures = []
-        single = not is_path and np.ndim(query) == 1
-        rows = job.open(
-            np.asarray(query)[None] if single else query, replace(read, invalid="error")
-        )
+        rows = job.open(as_rows(query), replace(read, invalid="error"))
         needed = BASE_BYTES + rows.rows * (top * MATCH_BYTES + 64 * index.model.n_components)
         remedy = "search in batches or lower --top"
         check_driver_holds(f"Answering {rows.rows:,} queries", needed, job.runner.machine, remedy)

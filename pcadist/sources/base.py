@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from pcadist.errors import AmbiguousIdsError, InputError, SourceChangedError
-from pcadist.plan import Extent
+from pcadist.plan.passes import Extent
 from pcadist.storage import Folder
 from pcadist.storage.artefacts import make_key
 

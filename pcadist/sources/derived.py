@@ -7,7 +7,7 @@ import numpy as np
 
 from pcadist.errors import InputError
 from pcadist.model import Model
-from pcadist.plan import FLOPS, rows_in_piece
+from pcadist.plan.passes import FLOPS, rows_in_piece
 from pcadist.sources.base import Blocks, Reading, Source, batched
 
 

@@ -90,21 +90,22 @@ def open_stored(place: Folder) -> Source:
     return _open_place(place, ReadOptions(), no_scratch)
 
 
-def open_vector(source: Any, scratch: Scratch) -> np.ndarray:
-    """A few numbers in any arrangement: given as they are, or as a file."""
+def as_rows(source: Any) -> Any:
+    """A lone vector, in memory or in a .npy file, as one row. Any other source stays as it is."""
     if not isinstance(source, str | os.PathLike):
-        return (
-            ArraySource.of_numbers(np.asarray(source).reshape(1, -1), False)
-            .to_array()[0]
-            .astype(float)
-        )
-    place = places_of(source)[0]
-    if folders.ending(place) == ".npy":
+        return np.asarray(source)[None] if np.ndim(source) == 1 else source
+    if folders.ending(place := locate(source)) == ".npy" and place.is_file():
         with File(place).open("a .npy file") as stream:
-            return open_vector(np.lib.format.read_array(stream, allow_pickle=False), scratch)
-    return open_vector(
-        _open_place(place, ReadOptions(id_column="none"), scratch).to_array(), scratch
-    )
+            if len(binary.read_npy_header(stream)[0]) == 1:
+                stream.seek(0)
+                return np.lib.format.read_array(stream, allow_pickle=False)[None]
+    return source
+
+
+def open_vector(source: Any, scratch: Scratch) -> np.ndarray:
+    """A few numbers, in a row or a column: given as they are, or as a file."""
+    rows = open_source(as_rows(source), ReadOptions(id_column="none"), scratch)
+    return rows.to_array().astype(float).reshape(-1)
 
 
 def _open_place(place: Folder, options: ReadOptions, scratch: Scratch) -> Source:

@@ -79,6 +79,9 @@ class DiskFolder(Folder):
         except _ABSENT:
             return []
 
+    def is_empty_folder(self) -> bool:
+        return os.path.isdir(self.url) and all(entry.key.startswith(".") for entry in self.walk())
+
     def survey(self, keys: Iterable[str]) -> Iterator[Entry]:
         return filter(None, map(self.stat, keys))
 

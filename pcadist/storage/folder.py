@@ -97,6 +97,10 @@ class Folder(Readable):
         """Whether there is a file here, or a folder with a file in it."""
         return self.is_file() or next(iter(self.walk()), None) is not None
 
+    def is_empty_folder(self) -> bool:
+        """An object store has no such thing."""
+        return False
+
     def write_json(self, key: str, value: Any, *, exclusive: bool = False) -> None:
         self.write(key, json.dumps(value, indent=2).encode(), durable=True, exclusive=exclusive)
 

@@ -21,6 +21,10 @@ EXPIRE_SECONDS = 20.0
 _CONFLICT = (exceptions.AlreadyExistsError, exceptions.PreconditionError, FileNotFoundError)
 
 
+def _version(meta: Any) -> dict[str, str]:
+    return {name: meta[name] for name in ("e_tag", "version") if meta[name]}
+
+
 class Lease:
     """Expiry is judged by watching the object stand still, so no two clocks need to agree."""
 
@@ -89,7 +93,7 @@ class Lease:
     def _put(self, mode: Any) -> bool:
         body = json.dumps({**self._owner, "beat": secrets.token_hex(8)}).encode()
         with self._store(LOCK_FILE) as store, suppress(*_CONFLICT):
-            self._version = store.put(self._path, body, mode=mode)
+            self._version = _version(store.put(self._path, body, mode=mode))
             return True
         # A write whose answer was lost conflicts with its own retry.
         holder, version = self._look()
@@ -101,7 +105,7 @@ class Lease:
     def _look(self) -> tuple[dict[str, Any], Any]:
         with suppress(FileNotFoundError), self._store(LOCK_FILE) as store:
             result = store.get(self._path)
-            version = {"e_tag": result.meta["e_tag"], "version": result.meta["version"]}
+            version = _version(result.meta)
             with suppress(ValueError):
                 return json.loads(bytes(result.bytes())), version
             return {}, version

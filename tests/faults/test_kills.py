@@ -143,7 +143,7 @@ def test_reduce_on_s3(cli, bucket):
     store("a.zarr", ROWS)
     command = f"reduce a.zarr {bucket.url}/out.zarr -k 60 --overwrite"
     for _ in kills(command, lambda: cli(command.replace("-k 60", "-k 2")), most=20):
-        if "out.zarr/zarr.json" in bucket.keys():
+        if "out.zarr/zarr.json" in bucket.listing():
             assert_reduced(
                 read(bucket.zarr("out.zarr")), ROWS, pcadist.load(f"{bucket.url}/out.zarr")
             )
@@ -151,7 +151,7 @@ def test_reduce_on_s3(cli, bucket):
         assert_reduced(
             read(bucket.zarr("out.zarr")), ROWS, pcadist.load(f"{bucket.url}/out.model.npz")
         )
-        assert not bucket.keys("out.zarr.pcadist-work")
+        assert not bucket.listing("out.zarr.pcadist-work")
 
 
 def test_reindex_on_s3(cli, bucket):

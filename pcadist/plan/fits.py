@@ -1,9 +1,8 @@
-"""Shapes, a memory budget and a count of workers in; a frozen plan out. No data is touched."""
+"""A fit's route, strips and tiles, and its memory term by term."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -13,73 +12,31 @@ from pcadist.linalg import eigen, krylov
 from pcadist.linalg.gram import LIFT_PROBES
 from pcadist.linalg.precision import fits_float32
 from pcadist.linalg.strips import PANEL, strip_cells
+from pcadist.plan.passes import (
+    BASE_BYTES,
+    FLOAT32,
+    FLOAT64,
+    FLOPS,
+    MB,
+    THREAD_BYTES,
+    Extent,
+    Machine,
+    Pass,
+    Span,
+    TooLittleMemoryError,
+    check_driver_holds,
+    human_bytes,
+    plan_pass,
+    rows_in_piece,
+)
 
-MB = 1 << 20
 MAX_DIMENSIONS = 262_144
 MAX_MATRIX_SIZE = 65_536  # the lesser of rows and dimensions
 MAX_COMPONENTS = 16_384
 
-BASE_BYTES = 150 * MB  # Python, NumPy, Dask and a format's library
-THREAD_BYTES = 24 * MB  # BLAS's packing space, and pieces of rows on their way
-REMOTE_BYTES = 96 * MB  # read-ahead and uploads in flight
 MAX_STRIP_BYTES = 1024 * MB
 SPILL_BYTES = 32 * MB  # a larger matrix passes between tasks through storage
-# Column chunks that cannot be held together are decoded again, at most this often.
-MAX_DECODES = 16
-FLOPS = 6e10  # a cautious guess at one core, used only to size tasks
-TASK_SECONDS = (1.0, 10.0)
-TASKS_A_SLOT = 32
-MAX_TASKS = 50_000
 STATE_RATIO = 40  # a kept segment's rows take this many times the space of its moments
-
-Span = tuple[int, int]
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-
-
-@dataclass(frozen=True)
-class Extent:
-    """A source, as far as planning cares."""
-
-    rows: int
-    width: int
-    dtype: np.dtype
-    chunk_bytes: int = 0
-    band_bytes: int = 0
-    row_seconds: float = 0.0
-    remote: bool = False
-
-    @property
-    def row_bytes(self) -> int:
-        return self.width * self.dtype.itemsize
-
-    def with_remote(self, remote: bool) -> "Extent":
-        return replace(self, remote=self.remote or remote)
-
-    def seconds(self, flops_a_row: float) -> float:
-        return self.rows * (flops_a_row / FLOPS + self.row_bytes / 2e9 + self.row_seconds)
-
-
-@dataclass(frozen=True)
-class Machine:
-    processes: int
-    threads: int  # in each process
-    memory: int  # bytes, for each process that runs tasks
-    driver_memory: int
-    in_driver: bool  # whether tasks run in the driver's own process
-
-    @property
-    def slots(self) -> int:
-        return self.processes * self.threads
-
-
-@dataclass(frozen=True)
-class Pass:
-    """How one sweep over the rows runs."""
-
-    threads: int  # tasks at once in a process
-    band_bytes: int
-    task_rows: int
-    peak_bytes: int
 
 
 @dataclass(frozen=True)
@@ -101,14 +58,6 @@ class FitPlan:
     passes: float
     peak_bytes: int
     scratch_bytes: int
-
-
-def human_bytes(count: float) -> str:
-    power = min(4, int(math.log10(max(count, 1) * 1.0005)) // 3)
-    return (
-        f"{count / 1000**power:,.{0 if count >= 100 * 1000**power or not power else 1}f} "
-        + (("B", "kB", "MB", "GB", "TB")[power])
-    )
 
 
 def check_limits(extent: Extent, components: int | None) -> None:
@@ -158,47 +107,6 @@ def check_solver_fits(plan: FitPlan, machine: Machine, width: int, components: i
     return needed
 
 
-def check_driver_holds(what: str, needed: int, machine: Machine, remedy: str) -> None:
-    if needed > machine.driver_memory:
-        raise _too_little(what, needed, machine.driver_memory, remedy)
-
-
-def plan_pass(
-    extent: Extent, machine: Machine, task_bytes: int, flops_a_row: float, shared_bytes: int = 0
-) -> Pass:
-    """The number of threads that gets through the rows soonest within the budget."""
-    fixed = BASE_BYTES + shared_bytes
-    task = task_bytes + THREAD_BYTES + extent.chunk_bytes
-    task += (REMOTE_BYTES + extent.chunk_bytes) * extent.remote
-    least_band = extent.band_bytes // MAX_DECODES
-    choices = []
-    for threads in range(1, machine.threads + 1):
-        band = min(extent.band_bytes, (machine.memory - fixed) // threads - task)
-        if band >= least_band:
-            decodes = math.ceil(extent.band_bytes / band) if band else 1
-            choices.append((threads / decodes, threads, band))
-    if not choices:
-        awkward = extent.chunk_bytes + least_band > max(task_bytes + shared_bytes, 32 * MB)
-        raise _too_little(
-            f"Reading chunks of {human_bytes(max(extent.chunk_bytes, extent.band_bytes))}"
-            if awkward
-            else "This job",
-            fixed + task + least_band,
-            machine.memory,
-            "copy the source into small chunks of whole rows with pcadist ingest, where there is "
-            "more memory"
-            if awkward
-            else "run where there is more",
-        )
-    _, threads, band = max(choices)
-    slots, seconds = machine.processes * threads, extent.seconds(flops_a_row)
-    # Long jobs get longer tasks, but enough of them for workers that join later.
-    length = min(max(seconds / slots / TASKS_A_SLOT, TASK_SECONDS[0]), TASK_SECONDS[1])
-    rounds = math.ceil(seconds / length / slots)
-    tasks = min(rounds * slots, MAX_TASKS, math.ceil(seconds / 0.002))
-    return Pass(threads, band, -(-extent.rows // tasks), fixed + threads * (task + band))
-
-
 def choose_precision(extent: Extent) -> np.dtype:
     """What to try first. On narrow or few rows, float32 and its check save too little."""
     worthwhile = (
@@ -218,6 +126,32 @@ def plan_fit(
 ) -> FitPlan:
     """`components` is None where --variance will decide it."""
     check_limits(extent, components)
+    refusal = None
+    # Buffers grow with the budget, so a refusal goes on until it can name a budget that works.
+    while True:
+        try:
+            plan = _plan_fit(extent, machine, components, precision, normalized, checkpoint_every)
+            break
+        except TooLittleMemoryError as error:
+            allowed = refusal.allowed if refusal else error.allowed
+            refusal = TooLittleMemoryError(error.what, error.needed, allowed, error.remedy)
+            memory, driver_memory = (
+                max(each, error.enough) for each in (machine.memory, machine.driver_memory)
+            )
+            machine = replace(machine, memory=memory, driver_memory=driver_memory)
+    if refusal:
+        raise refusal
+    return plan
+
+
+def _plan_fit(
+    extent: Extent,
+    machine: Machine,
+    components: int | None,
+    precision: np.dtype,
+    normalized: bool,
+    checkpoint_every: float,
+) -> FitPlan:
     count = components or min(eigen.FIRST_GUESS, extent.rows, extent.width)
     if extent.rows < extent.width and extent.width > eigen.ALWAYS_DENSE:
         plan = _plan_gram(extent, machine, precision, checkpoint_every)
@@ -364,47 +298,6 @@ def plan_lift(extent: Extent, machine: Machine, plan: FitPlan, components: int) 
     return replace(sweep, task_rows=max(-(-extent.rows // tasks), 64))
 
 
-def plan_chunk_rows(
-    rows: int, row_bytes: int, block_rows: int, *, remote: bool, growing: bool
-) -> int:
-    """Rows in a written chunk. The machine has no say, so a resumed job agrees."""
-    total = rows * row_bytes
-    if growing:  # an archive keeps its chunks for life
-        target = min(max(total // 64, MB), 16 * MB if remote else 4 * MB)
-    else:  # on an object store each chunk is a request, also when an index carries it over
-        largest = 32 * MB if remote else min(max(total // 1024, 4 * MB), 32 * MB)
-        target = min(max(total // 16, MB // 4), largest, total)
-    wanted = max(1, target // row_bytes)
-    if wanted >= rows:
-        return wanted
-    # Where edges meet those of the source's blocks, no block is decoded for two tasks.
-    if block_rows <= wanted:
-        return wanted // block_rows * block_rows
-    least = -(-block_rows // wanted)
-    parts = next((parts for parts in range(least, 2 * least + 1) if block_rows % parts == 0), least)
-    return -(-block_rows // parts)
-
-
-def rows_in_piece(row_bytes: int) -> int:
-    """Enough rows to dwarf a NumPy call, and few enough to stay in cache."""
-    return max(64, 2 * MB // row_bytes // 64 * 64)
-
-
-def cut(span: Span, task_rows: int, edges: np.ndarray | None) -> Iterator[Span]:
-    """Split a span evenly into tasks, each cut moved to the nearest of the edges if given."""
-    start, stop = span
-    cuts = (
-        np.linspace(start, stop, -(-(stop - start) // task_rows) + 1).round().astype(np.int64)[1:-1]
-    )
-    if edges is not None:
-        after = np.searchsorted(edges, cuts).clip(1, len(edges) - 1)
-        cuts = np.where(
-            edges[after] - cuts < cuts - edges[after - 1], edges[after], edges[after - 1]
-        )
-    points = sorted({start, stop, *cuts.clip(start, stop).tolist()})
-    return itertools.pairwise(points)
-
-
 def _even_strips(size: int, step: int, suits: Callable[[Span], bool], least: int = 1) -> list[Span]:
     """The fewest strips of about equal area that all suit: `least`, or a multiple of `step`."""
     edges = np.append(np.arange(0, size, PANEL), size)
@@ -412,7 +305,7 @@ def _even_strips(size: int, step: int, suits: Callable[[Span], bool], least: int
     for count in (least, *range(step, len(edges) + step, step)):
         nearest = np.abs(areas[:, None] - np.linspace(0, size**2, count + 1)).argmin(axis=0)
         points = np.unique(edges[nearest]).tolist()
-        strips = list(itertools.pairwise(points))
+        strips = list(pairwise(points))
         if all(map(suits, strips)):
             return strips
     # Equal areas make the lower strips tall: take as many panels at a time as suit.
@@ -421,12 +314,3 @@ def _even_strips(size: int, step: int, suits: Callable[[Span], bool], least: int
         start, stop = strips[-1]
         strips[-1:] = [(start, edge)] if suits((start, edge)) else [(start, stop), (stop, edge)]
     return strips
-
-
-def _too_little(what: str, needed: int, allowed: int, remedy: str) -> InputError:
-    # Rounded up, so that the figure works when it is typed back in.
-    enough = math.ceil(needed * 1.1 / 1e7) * 10
-    return InputError(
-        f"{what} needs {human_bytes(needed)} of memory in one process, and "
-        f"{human_bytes(allowed)} is allowed. Give it --memory {enough}MB, or {remedy}."
-    )

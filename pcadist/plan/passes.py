@@ -1,0 +1,175 @@
+"""How one pass over the rows is cut into tasks, and how many run at once."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from pcadist.errors import InputError
+
+MB = 1 << 20
+BASE_BYTES = 150 * MB  # Python, NumPy, Dask and a format's library
+THREAD_BYTES = 24 * MB  # BLAS's packing space, and pieces of rows on their way
+REMOTE_BYTES = 96 * MB  # read-ahead and uploads in flight
+# Column chunks that cannot be held together are decoded again, at most this often.
+MAX_DECODES = 16
+FLOPS = 6e10  # a cautious guess at one core, used only to size tasks
+TASK_SECONDS = (1.0, 10.0)
+TASKS_A_SLOT = 32
+MAX_TASKS = 50_000
+
+Span = tuple[int, int]
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class TooLittleMemoryError(InputError):
+    def __init__(self, what: str, needed: int, allowed: int, remedy: str) -> None:
+        super().__init__(what, needed, allowed, remedy)
+        self.what, self.needed, self.allowed, self.remedy = what, needed, allowed, remedy
+        # Rounded up, so that the figure works when it is typed back in.
+        self.enough = math.ceil(needed * 1.05 / 1e7) * 10**7
+
+    def __str__(self) -> str:
+        return (
+            f"{self.what} needs {human_bytes(self.needed)} of memory in one process, and "
+            f"{human_bytes(self.allowed)} is allowed. Give it --memory {self.enough // 10**6}MB, "
+            f"or {self.remedy}."
+        )
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A source, as far as planning cares."""
+
+    rows: int
+    width: int
+    dtype: np.dtype
+    chunk_bytes: int = 0
+    band_bytes: int = 0
+    row_seconds: float = 0.0
+    remote: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.dtype.itemsize
+
+    def with_remote(self, remote: bool) -> "Extent":
+        return replace(self, remote=self.remote or remote)
+
+    def seconds(self, flops_a_row: float) -> float:
+        return self.rows * (flops_a_row / FLOPS + self.row_bytes / 2e9 + self.row_seconds)
+
+
+@dataclass(frozen=True)
+class Machine:
+    processes: int
+    threads: int  # in each process
+    memory: int  # bytes, for each process that runs tasks
+    driver_memory: int
+    in_driver: bool  # whether tasks run in the driver's own process
+
+    @property
+    def slots(self) -> int:
+        return self.processes * self.threads
+
+
+@dataclass(frozen=True)
+class Pass:
+    """How one sweep over the rows runs."""
+
+    threads: int  # tasks at once in a process
+    band_bytes: int
+    task_rows: int
+    peak_bytes: int
+
+
+def human_bytes(count: float) -> str:
+    power = min(4, int(math.log10(max(count, 1) * 1.0005)) // 3)
+    return (
+        f"{count / 1000**power:,.{0 if count >= 100 * 1000**power or not power else 1}f} "
+        + (("B", "kB", "MB", "GB", "TB")[power])
+    )
+
+
+def check_driver_holds(what: str, needed: int, machine: Machine, remedy: str) -> None:
+    if needed > machine.driver_memory:
+        raise TooLittleMemoryError(what, needed, machine.driver_memory, remedy)
+
+
+def plan_pass(
+    extent: Extent, machine: Machine, task_bytes: int, flops_a_row: float, shared_bytes: int = 0
+) -> Pass:
+    """The number of threads that gets through the rows soonest within the budget."""
+    fixed = BASE_BYTES + shared_bytes
+    task = task_bytes + THREAD_BYTES + extent.chunk_bytes
+    task += (REMOTE_BYTES + extent.chunk_bytes) * extent.remote
+    least_band = extent.band_bytes // MAX_DECODES
+    choices = []
+    for threads in range(1, machine.threads + 1):
+        band = min(extent.band_bytes, (machine.memory - fixed) // threads - task)
+        if band >= least_band:
+            decodes = math.ceil(extent.band_bytes / band) if band else 1
+            choices.append((threads / decodes, threads, band))
+    if not choices:
+        awkward = extent.chunk_bytes + least_band > max(task_bytes + shared_bytes, 32 * MB)
+        raise TooLittleMemoryError(
+            f"Reading chunks of {human_bytes(max(extent.chunk_bytes, extent.band_bytes))}"
+            if awkward
+            else "This job",
+            fixed + task + least_band,
+            machine.memory,
+            "copy the source into small chunks of whole rows with pcadist ingest, where there is "
+            "more memory"
+            if awkward
+            else "run where there is more",
+        )
+    _, threads, band = max(choices)
+    slots, seconds = machine.processes * threads, extent.seconds(flops_a_row)
+    # Long jobs get longer tasks, but enough of them for workers that join later.
+    length = min(max(seconds / slots / TASKS_A_SLOT, TASK_SECONDS[0]), TASK_SECONDS[1])
+    rounds = math.ceil(seconds / length / slots)
+    tasks = min(rounds * slots, MAX_TASKS, math.ceil(seconds / 0.002))
+    return Pass(threads, band, -(-extent.rows // tasks), fixed + threads * (task + band))
+
+
+def plan_chunk_rows(
+    rows: int, row_bytes: int, block_rows: int, *, remote: bool, growing: bool
+) -> int:
+    """Rows in a written chunk. The machine has no say, so a resumed job agrees."""
+    total = rows * row_bytes
+    if growing:  # an archive keeps its chunks for life
+        target = min(max(total // 64, MB), 16 * MB if remote else 4 * MB)
+    else:  # on an object store each chunk is a request, also when an index carries it over
+        largest = 32 * MB if remote else min(max(total // 1024, 4 * MB), 32 * MB)
+        target = min(max(total // 16, MB // 4), largest, total)
+    wanted = max(1, target // row_bytes)
+    if wanted >= rows:
+        return wanted
+    # Where edges meet those of the source's blocks, no block is decoded for two tasks.
+    if block_rows <= wanted:
+        return wanted // block_rows * block_rows
+    least = -(-block_rows // wanted)
+    parts = next((parts for parts in range(least, 2 * least + 1) if block_rows % parts == 0), least)
+    return -(-block_rows // parts)
+
+
+def rows_in_piece(row_bytes: int) -> int:
+    """Enough rows to dwarf a NumPy call, and few enough to stay in cache."""
+    return max(64, 2 * MB // row_bytes // 64 * 64)
+
+
+def cut(span: Span, task_rows: int, edges: np.ndarray | None) -> Iterator[Span]:
+    """Split a span evenly into tasks, each cut moved to the nearest of the edges if given."""
+    start, stop = span
+    cuts = (
+        np.linspace(start, stop, -(-(stop - start) // task_rows) + 1).round().astype(np.int64)[1:-1]
+    )
+    if edges is not None:
+        after = np.searchsorted(edges, cuts).clip(1, len(edges) - 1)
+        cuts = np.where(
+            edges[after] - cuts < cuts - edges[after - 1], edges[after], edges[after - 1]
+        )
+    points = sorted({start, stop, *cuts.clip(start, stop).tolist()})
+    return pairwise(points)
