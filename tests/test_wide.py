@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import pcadist
 from pcadist.errors import InputError, PrecisionError
 from pcadist.linalg import eigen
+from pcadist.linalg.products import Multiplier
 from pcadist.plan import fits, passes
 from tests.support import assert_exact, assert_reduced, leftovers, make_rows, read, store
 
@@ -175,3 +176,18 @@ def test_the_default_budget_comes_from_slurm_or_the_cgroup(cli, monkeypatch, tmp
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert list(resources._cgroup_limits(tmp_path)) == [123]
+
+
+@pytest.mark.parametrize("shape", [(1601, 1700, 1603), (900, 801, 5000), (799, 2000, 900)])
+def test_strassens_products_of_any_shape(shape):
+    random = np.random.default_rng(0)
+    left, right = (random.integers(-3, 4, (rows, shape[2])).astype("f4") for rows in shape[:2])
+    np.testing.assert_array_equal(Multiplier(4096)(left, right), left @ right.T)
+
+
+@pytest.mark.parametrize("shape", [(5000, 2301), (2301, 5001)], ids=["covariance", "gram"])
+def test_fits_that_use_them_stay_in_float32_and_exact(shape):
+    rows = make_rows(*shape) + np.float32(1e3)
+    model = pcadist.fit(rows, components=30, threads=1)
+    assert model.provenance["precision"] == "float32"
+    assert_exact(model, rows)

@@ -56,6 +56,8 @@ def _interrupt(number: int, frame: Any) -> None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    # What goes wrong in a cluster is said in our own words, without tracebacks.
+    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
     status = run(sys.argv[1:])
     if status == INTERRUPTED:
         sys.stdout.flush()

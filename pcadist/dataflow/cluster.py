@@ -98,6 +98,8 @@ class ClusterRunner(Runner):
             worker_dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
             silence_logs=logging.CRITICAL,
+            # A terminal sends Ctrl-C to the workers too, and it is the driver's to handle.
+            preload="import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n",
         )
         self._stack.callback(cluster.close)
         return cluster

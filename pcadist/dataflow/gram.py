@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pcadist.dataflow.graph import Bundle, Runner, StoppedError, split, stop_requested
-from pcadist.linalg import gram
+from pcadist.dataflow.graph import Bundle, Runner, split
+from pcadist.linalg.products import Multiplier
 from pcadist.linalg.projection import Centring
 from pcadist.linalg.strips import PANEL, PRODUCT_COLUMNS, Strip
 from pcadist.plan.fits import FitPlan
@@ -102,14 +102,13 @@ def _multiply_rows(
     strip = Strip.zeros(how.plan.size, *span, dtype=how.plan.precision)
     tiles = how.tiles(pieces, how.buffers(part.width, span[1] - span[0]))
     band, position = next(tiles), span[1]
+    multiply = Multiplier(how.plan.strassen_edge)
     for tile in tiles:
-        gram.fill_later_columns(strip, band, position, tile)
+        strip.add_columns(band, tile, span[0], position, multiply)
         position += len(tile)
+    strip.add_own_columns(band, band, multiply)
     results: list[Strip | str] = []
     for top, values in strip.panels():
-        if stop_requested():
-            raise StoppedError
-        gram.fill_own_columns(values, band[top - span[0] :])
         panel = Strip(strip.size, top, top + len(values), values.reshape(-1))
         if shelf:
             shelf.put(_name(key, top), panel.to_arrays())

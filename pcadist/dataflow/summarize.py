@@ -162,7 +162,11 @@ def _accumulator(source: Source, how: Summarizer, strip: Span) -> Accumulator:
     if plan.exact_bytes:
         return ByteAccumulator(scatter, recipe.extremes, source.dtype)
     return TileAccumulator(
-        scatter, recipe.extremes, plan.precision, min(plan.tile_rows, source.rows)
+        scatter,
+        recipe.extremes,
+        plan.precision,
+        min(plan.tile_rows, source.rows),
+        plan.strassen_edge,
     )
 
 

@@ -66,13 +66,6 @@ class Job:
     def count_rows(self, rows: int) -> None:
         self.rows_read += rows
 
-    def mark_publishing(self, key: str) -> None:
-        """A plain file cannot carry its job's key, so the workspace remembers it."""
-        self.work.folder.write(f"publishing-{key}", b"!", durable=True)
-
-    def was_publishing(self, key: str) -> bool:
-        return bool(self._work and self._work.folder.holds(f"publishing-{key}"))
-
     def share(self, value: Shared) -> Callable[[], Shared]:
         return self.runner.share(value, self.scratch)
 

@@ -99,9 +99,12 @@ class Fitting:
         self.source.check_unchanged()
         return model
 
+    def saved_at(self, work: Folder) -> Folder:
+        return work / f"model-{self.key}.npz"
+
     def run_once(self, job: Job, solved: Solution | None = None) -> Model:
         """Fit, unless an interrupted run did: solving again could turn tied eigenvectors."""
-        saved = job.work.folder / f"model-{self.key}.npz"
+        saved = self.saved_at(job.work.folder)
         if (model := fitted_before(saved, self.key)) is None:
             model = self.model(solved) if solved else self.run(job)
             model.save(saved)

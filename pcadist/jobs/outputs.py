@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pcadist.dataflow.copy import copy_rows, plan_copy
+from pcadist.dataflow.lookups import first_difference, read_in_full
 from pcadist.errors import InputError
 from pcadist.jobs.context import Job
 from pcadist.model import MODEL_FILE, Model, load
@@ -19,6 +20,7 @@ from pcadist.sources.folders import ending
 from pcadist.sources.opening import open_stored
 from pcadist.storage import Folder
 from pcadist.storage.arrays import IDS, METADATA, ArrayWriter, our_attributes, read_facts
+from pcadist.storage.checksum import checksum
 
 FILE_ENDINGS = (".npy", ".fvecs")
 ID_CHUNK_ROWS = 16_384
@@ -54,11 +56,6 @@ def fill(
     return copy_rows(job.runner, label, source, writer, sweep, set(leave))
 
 
-def read_through(source: Source) -> None:
-    for _ in source.read(Reading()):
-        pass
-
-
 @dataclass(frozen=True)
 class Output:
     """Where projected or reconstructed rows go."""
@@ -85,19 +82,39 @@ class Output:
             self.options.dtype or ("float32" if ending(self.place) == ".fvecs" else natural)
         )
 
-    def finished_model(self, key: str) -> Model | None:
+    def finished_model(self, job: Job, key: str) -> Model | None:
         """The model inside, if this very job has been done here and is still whole."""
         if read_facts(self.place).get("key") == key:
             with suppress(InputError):
                 stored = open_stored(self.place)
                 for array in filter(None, (stored, stored.ids)):
-                    read_through(array)
+                    read_in_full(job.runner, array)
                 return load(self.place)
         return None
 
-    def check_free(self, job: Job, key: str) -> None:
+    def is_copy_of(self, job: Job, rows: Source) -> bool:
+        """A plain file cannot carry its job's key, so only its contents can show it done."""
+        if self.options.overwrite or not (self.is_file and self.place.is_file()):
+            return False
+        with suppress(InputError, FileNotFoundError):
+            stored = open_stored(self.place)
+            if (stored.rows, stored.width, stored.dtype) != (rows.rows, rows.width, rows.dtype):
+                return False
+            if rows.ids:
+                names = self.ids_file.parent.read(self.ids_file.name)
+                if checksum(names) != checksum(*_id_lines(rows.ids)):
+                    return False
+            return (
+                first_difference(
+                    job.runner, rows, stored, 0, max(np.finfo(rows.dtype).eps.item(), 1e-5)
+                )
+                is None
+            )
+        return False
+
+    def check_free(self) -> None:
         place = self.place
-        if not place.is_taken() or (self.is_file and job.was_publishing(key)):
+        if not place.is_taken():
             return
         is_array = place.holds(".zarray") or (
             place.holds(METADATA) and b'"group"' not in bytes(place.read(METADATA))
@@ -130,22 +147,30 @@ class Output:
         facts |= {"key": key, "model_id": model.id, "has_ids": bool(source.ids)}
         writer.write_metadata(our_attributes(kind, **facts))
         source.check_unchanged()
-        self.check_free(job, key)
+        self.check_free()
         if self.is_file:
-            self._publish_file(job, key, open_stored(staged))
+            self._publish_file(job, open_stored(staged))
         else:
             job.work.publish(staged)
 
-    def _publish_file(self, job: Job, key: str, rows: Source) -> None:
-        job.mark_publishing(key)
+    def _publish_file(self, job: Job, rows: Source) -> None:
         if rows.ids:
-            lines = ("\n".join(piece[:, 0]) + "\n" for piece in rows.ids.read(Reading()))
-            job.work.publish_file(self.ids_file, (text.encode() for text in lines))
+            job.work.publish_file(self.ids_file, _id_lines(rows.ids))
         job.work.publish_file(
             self.place, _npy(rows) if ending(self.place) == ".npy" else _fvecs(rows)
         )
         if not rows.ids:
             self.ids_file.parent.delete([self.ids_file.name])
+
+
+def _id_lines(ids: Source) -> Iterator[bytes]:
+    for piece in ids.read(Reading()):
+        text = "\n".join(piece[:, 0]) + "\n"
+        if text.count("\n") != len(piece) or "\r" in text:
+            raise InputError(
+                "An id holds a line break, which a list of ids cannot. Write a Zarr output."
+            )
+        yield text.encode()
 
 
 def _npy(source: Source) -> Iterator[Any]:

@@ -28,6 +28,7 @@ from pcadist.sources.opening import open_stored
 from pcadist.storage import Folder, locate
 from pcadist.storage.arrays import read_facts
 from pcadist.storage.artefacts import make_key
+from pcadist.storage.workspace import work_folder
 
 
 def output_key(making: Any, source: Source, dtype: np.dtype, read: ReadOptions) -> str:
@@ -90,10 +91,18 @@ def reduce(
         fitting, dtype = Fitting.of(job, rows, fit, read), target.dtype(output_dtype(rows.dtype))
         plan = reduction_plan(job, fitting, target.place, dtype)
         key = output_key(fitting.key, rows, dtype, read)
-        fitted = target.finished_model(key)
+        fitted, copied = target.finished_model(job, key), fitted_before(copy, fitting.key)
+        if not fitted and target.is_file:
+            known = copied or fitted_before(
+                fitting.saved_at(work_folder(target.place)), fitting.key
+            )
+            fitted = (
+                known
+                if known and target.is_copy_of(job, _made(job, rows, known, dtype, read))
+                else None
+            )
         if not fitted:
-            target.check_free(job, key)
-        copied = fitted_before(copy, fitting.key)
+            target.check_free()
         if not copied:
             check_model_target(copy, output.overwrite)
         if output.dry_run:
@@ -101,7 +110,7 @@ def reduce(
         if not fitted:
             job.work.check_writable(copy)
             fitted = copied or fitting.run_once(job)
-            _write(job, target, key, rows, fitted, dtype, read)
+            _write(job, target, key, _made(job, rows, fitted, dtype, read), fitted)
         if not copied or copied.id != fitted.id:
             job.work.publish_file(copy, [fitted.to_bytes()])
         job.notes += model_notes(fitted)
@@ -168,19 +177,15 @@ def _apply(
                 "on. Describe the pictures with the same options and --vocabulary."
             )
         dtype = target.dtype(output_dtype(rows.dtype))
-        sized = ModelledSource(
-            rows, model, lambda: model, dtype=dtype, skip=False, backwards=backwards
-        )
-        plan = writing_plan(job, target.place, sized, (model.n_components, model.dimensions))
+        made = _made(job, rows, model, dtype, read, backwards)
+        plan = writing_plan(job, target.place, made, (model.n_components, model.dimensions))
         key = output_key([command, model.id], rows, dtype, read)
-        if done := target.finished_model(key):
-            model = done
-        else:
-            target.check_free(job, key)
+        if not (done := target.finished_model(job, key) or target.is_copy_of(job, made)):
+            target.check_free()
         if target.options.dry_run:
             return job.result(command, model, rows=rows.rows, dry_run=True, plan=plan)
         if not done:
-            _write(job, target, key, rows, model, dtype, read, backwards)
+            _write(job, target, key, made, model)
         skipped = count_blank_rows(job, target.place) if read.invalid == "skip" else 0
         if skipped:
             job.notes.append(
@@ -204,24 +209,26 @@ def _model_that_made(reduced: Source, model: Model) -> Model:
     return model
 
 
-def _write(
+def _made(
     job: Job,
-    target: Output,
-    key: str,
     rows: Source,
     model: Model,
     dtype: np.dtype,
     read: ReadOptions,
     backwards: bool = False,
-) -> None:
+) -> ModelledSource:
     skip = read.invalid == "skip"
-    made = ModelledSource(
+    return ModelledSource(
         rows, model, job.share(model), dtype=dtype, skip=skip, backwards=backwards
     )
+
+
+def _write(job: Job, target: Output, key: str, made: ModelledSource, model: Model) -> None:
+    rows = made.origin
     facts = {"source": rows.name, "source_digest": rows.key(), "pictures": rows.pictures, **stamp()}
-    if backwards and not model.normalize:
+    if made.backwards and not model.normalize:
         facts["description"] = model.provenance.get("description")
-    target.write(job, "reconstructed" if backwards else "reduced", key, made, model, **facts)
+    target.write(job, "reconstructed" if made.backwards else "reduced", key, made, model, **facts)
 
 
 def count_blank_rows(job: Job, place: Folder) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pcadist.linalg.moments import Centre, Moments, pool, widest
 from pcadist.linalg.precision import PROBES, probe_vectors
+from pcadist.linalg.products import Multiplier
 from pcadist.linalg.strips import Strip
 
 # The probe sums this many rows in float32: few, so its rounding is unlike the product's.
@@ -42,13 +43,12 @@ class TileAccumulator(Accumulator):
     """Shifts rows to near their mean in a tile, multiplies it, and adds the product in float64."""
 
     def __init__(
-        self, scatter: Strip, track_extremes: bool, precision: np.dtype, tile_rows: int
+        self, scatter: Strip, track_extremes: bool, precision: np.dtype, tile_rows: int, edge: int
     ) -> None:
         super().__init__(scatter, track_extremes)
         size = scatter.size
-        self._tile_rows = tile_rows
+        self._tile_rows, self._multiply = tile_rows, Multiplier(edge)
         self._tile = np.empty((tile_rows + PROBE_ROWS, size), precision)
-        self._buffer = scatter.product_buffer(precision)
         self._filled = 0
         self._shift, self._sums = np.zeros(size, precision), np.zeros(size)
         self._settled = Centre(0, np.zeros(size), np.zeros(size))
@@ -105,7 +105,7 @@ class TileAccumulator(Accumulator):
         if not self._filled:
             return
         tile = self._tile[: self._filled]
-        self.scatter.add_product(tile, tile, self._buffer)
+        self.scatter.add_product(tile, tile, self._multiply)
         self._unsettled.append(
             Centre(self._filled, self._shift.astype(np.float64), self._sums / self._filled)
         )
@@ -121,7 +121,7 @@ class TileAccumulator(Accumulator):
         self._settled, between = pool([self._settled, *self._unsettled])
         self._unsettled = []
         left, right = np.vstack([-within, between]), np.vstack([within, between])
-        self.scatter.add_product(left, right, self.scatter.product_buffer(np.float64))
+        self.scatter.add_product(left, right)
         if self._probes is not None:
             self._probed += (self._probes @ left.T) @ right
 
@@ -134,7 +134,6 @@ class ByteAccumulator(Accumulator):
         self._shift = np.float32(128 if dtype.kind == "u" else 0)
         self._tile = np.empty((EXACT_BYTE_ROWS, scatter.size), np.float32)
         self._ones = np.ones(EXACT_BYTE_ROWS, np.float32)
-        self._buffer = scatter.product_buffer(np.float32)
         self._count, self._sums = 0, np.zeros(scatter.size)
 
     def add(self, rows: np.ndarray) -> bool:
@@ -142,19 +141,18 @@ class ByteAccumulator(Accumulator):
             run = rows[first : first + EXACT_BYTE_ROWS]
             tile = np.subtract(run, self._shift, out=self._tile[: len(run)])
             self._sums += self._ones[: len(run)] @ tile
-            self.scatter.add_product(tile, tile, self._buffer)
+            self.scatter.add_product(tile, tile)
         self._count += len(rows)
         self._track(rows)
         return True
 
     def moments(self) -> Moments:
         scatter = replace(self.scatter, data=self.scatter.data.copy())
-        buffer = scatter.product_buffer(np.float64)
         # Move to the nearest whole mean while all is still in integers; only the rest rounds.
         whole = np.round(self._sums / max(self._count, 1))
         rest = self._sums - self._count * whole
-        scatter.add_product(-np.stack([whole, rest]), np.stack([self._sums, whole]), buffer)
+        scatter.add_product(-np.stack([whole, rest]), np.stack([self._sums, whole]))
         offset = rest / max(self._count, 1)
-        scatter.add_product(-rest[None], offset[None], buffer)
+        scatter.add_product(-rest[None], offset[None])
         centre = Centre(self._count, whole + self._shift, offset)
         return Moments(centre, scatter, extremes=self.extremes)

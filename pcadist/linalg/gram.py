@@ -5,24 +5,8 @@ import numpy as np
 from pcadist.errors import PrecisionError
 from pcadist.linalg.krylov import CHECK_RESIDUAL
 from pcadist.linalg.precision import ROUNDING_ALLOWANCE, probed_norms
-from pcadist.linalg.strips import Strip
 
 LIFT_PROBES = 8
-
-
-def fill_own_columns(panel: np.ndarray, band: np.ndarray) -> None:
-    """Fill in a panel's products with the rows of `band`, which begins with its own."""
-    rows, later = band[: len(panel)], band[len(panel) :]
-    panel[:, : len(rows)] = rows @ rows.T
-    panel[:, len(rows) : len(band)] = rows @ later.T
-
-
-def fill_later_columns(strip: Strip, band: np.ndarray, first_row: int, rows: np.ndarray) -> None:
-    """Fill in the products of the strip's rows with later ones."""
-    product = band @ rows.T
-    for top, panel in strip.panels():
-        own = slice(top - strip.start, top - strip.start + len(panel))
-        panel[:, first_row - top : first_row - top + len(rows)] = product[own]
 
 
 def check_lift(values: np.ndarray, weights: np.ndarray, lifted: np.ndarray) -> None:

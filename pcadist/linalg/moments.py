@@ -141,5 +141,5 @@ def merge(parts: Iterable[Moments], *, consume: bool = False) -> Moments:
     if len(centres) == 1:
         return total
     centre, between = pool(centres)
-    scatter.add_product(between, between, scatter.product_buffer(np.float64))
+    scatter.add_product(between, between)
     return replace(total, centre=centre)

@@ -9,12 +9,13 @@
         +-----+
 """
 
-import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from pcadist.linalg.products import Multiplier
 
 PANEL = 512
 # Products are formed this many columns at a time, so they are still in cache when added.
@@ -61,19 +62,41 @@ class Strip:
             yield top, self.data[position : position + height * width].reshape(height, width)
             position += height * width
 
-    def add_product(self, left: np.ndarray, right: np.ndarray, buffer: np.ndarray) -> None:
+    def add_product(
+        self, left: np.ndarray, right: np.ndarray, multiply: Multiplier | None = None
+    ) -> None:
         """Add this strip's part of leftᵀ right, which must be symmetric."""
-        for top, panel in self.panels():
-            bottom = top + len(panel)
-            # The diagonal block stands alone so that NumPy can call syrk on it.
-            edges = [top, *range(bottom, self.size, PRODUCT_COLUMNS), self.size]
-            for first, last in itertools.pairwise(edges):
-                product = buffer[: len(panel) * (last - first)].reshape(len(panel), -1)
-                np.matmul(left[:, top:bottom].T, right[:, first:last], out=product)
-                panel[:, first - top : last - top] += product
+        multiply = multiply or Multiplier()
+        own = left[:, self.start : self.stop].T
+        self.add_own_columns(own, right[:, self.start : self.stop].T, multiply)
+        self.add_columns(own, right[:, self.stop :].T, self.start, self.stop, multiply)
 
-    def product_buffer(self, dtype: DTypeLike) -> np.ndarray:
-        return np.empty(min(PANEL, self.size) * min(PRODUCT_COLUMNS, self.size), dtype)
+    def add_own_columns(
+        self, left: np.ndarray, right: np.ndarray, multiply: Multiplier, skip: int = 0
+    ) -> None:
+        """Add left @ rightᵀ on the diagonal, `skip` rows into the strip."""
+        top = self.start + skip
+        if len(left) <= PANEL:  # stands alone, so that NumPy can call syrk on it
+            return self._add(multiply(left, right), top, top)
+        half = -(-len(left) // (2 * PANEL)) * PANEL
+        self.add_own_columns(left[:half], right[:half], multiply, skip)
+        self.add_columns(left[:half], right[half:], top, top + half, multiply)
+        self.add_own_columns(left[half:], right[half:], multiply, skip + half)
+
+    def add_columns(
+        self, left: np.ndarray, right: np.ndarray, top: int, first: int, multiply: Multiplier
+    ) -> None:
+        """Add left @ rightᵀ, whose corner is at row `top` and column `first`."""
+        height, width = multiply.edge or PANEL, multiply.edge or PRODUCT_COLUMNS
+        for row in range(0, len(left), height):
+            for column in range(0, len(right), width):
+                block = multiply(left[row : row + height], right[column : column + width])
+                self._add(block, top + row, first + column)
+
+    def _add(self, block: np.ndarray, row: int, column: int) -> None:
+        for top, panel in self.panels():
+            if row <= top < row + len(block):
+                panel[:, column - top :][:, : block.shape[1]] += block[top - row :][:PANEL]
 
     def multiply(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """Add to `out` this strip's share of vectors @ matrix, its mirror image included."""
@@ -100,7 +123,9 @@ class Diagonal(Strip):
     def zeros(cls, size: int, start: int, stop: int, dtype: DTypeLike = np.float64) -> "Strip":
         return cls(size, start, stop, np.zeros(size, dtype))
 
-    def add_product(self, left: np.ndarray, right: np.ndarray, buffer: np.ndarray) -> None:
+    def add_product(
+        self, left: np.ndarray, right: np.ndarray, multiply: Multiplier | None = None
+    ) -> None:
         self.data[...] += np.einsum("ij,ij->j", left, right)
 
     def diagonal(self) -> np.ndarray:

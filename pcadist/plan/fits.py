@@ -11,6 +11,7 @@ from pcadist.errors import InputError
 from pcadist.linalg import eigen, krylov
 from pcadist.linalg.gram import LIFT_PROBES
 from pcadist.linalg.precision import fits_float32
+from pcadist.linalg.products import SMALLEST, working_cells
 from pcadist.linalg.strips import PANEL, strip_cells
 from pcadist.plan.passes import (
     BASE_BYTES,
@@ -48,6 +49,7 @@ class FitPlan:
     strips: tuple[Span, ...]
     piece_rows: int
     tile_rows: int
+    strassen_edge: int  # the largest block formed by Strassen's method; 0 for none
     sweep: Pass
     kept_rows: int  # the most rows in a segment that an index keeps
     spill: bool
@@ -162,10 +164,12 @@ def _plan_fit(
     solving = solver_bytes(plan.size, extent.width, count, plan.krylov_block)
     room = machine.driver_memory if components else machine.driver_memory // 2
     if plan.spill and plan.held_bytes + solving > room:
-        # Each product now reads the whole matrix back, so fewer and wider products are better.
         loading = strip * (plan.sweep.threads if machine.in_driver else 1)
-        block = 3 * plan.krylov_block
-        held = BASE_BYTES + THREAD_BYTES * machine.threads + loading + 8 * 8 * block * plan.size
+        # Each product now reads the whole matrix back, so fewer and wider products are better.
+        for block in (3 * plan.krylov_block, plan.krylov_block):
+            held = BASE_BYTES + THREAD_BYTES * machine.threads + loading + 8 * 8 * block * plan.size
+            if held + solver_bytes(plan.size, extent.width, count, block) <= machine.driver_memory:
+                break
         if held < plan.held_bytes:
             plan = replace(plan, resident=False, held_bytes=held, krylov_block=block)
     peaks = [plan.sweep.peak_bytes, check_solver_fits(plan, machine, extent.width, count)]
@@ -208,6 +212,8 @@ def plan_moments(
     strip = 8 * max(strip_cells(width, *span) for span in strips) if spill else whole
     # Beside the tile: normalised and gathered pieces, and the tile means that await settling.
     buffers = (tile_rows + 64 + 2 * piece_rows) * row_bytes + 8 * 256 * width + min(whole, 12 * MB)
+    edge = 0 if exact_bytes else _strassen_edge(width, tile_rows, precision, share // 8)
+    buffers += 4 * working_cells(edge, tile_rows)
     task = max(strip + buffers, 2 * strip + 8 * MB) + whole * exact_bytes
     flops = 0 if diagonal else width**2 * precision.itemsize / 4
     waiting = 0 if spill else 16 * whole  # results in the merge tree
@@ -227,6 +233,7 @@ def plan_moments(
         strips=tuple(strips),
         piece_rows=piece_rows,
         tile_rows=tile_rows,
+        strassen_edge=edge,
         sweep=sweep,
         kept_rows=max(least_rows, extent.rows // 64, 1),
         spill=spill,
@@ -244,16 +251,17 @@ def _plan_gram(extent: Extent, machine: Machine, precision: np.dtype, seconds: f
     size, row_bytes = extent.rows, extent.width * precision.itemsize
     share = max(machine.memory - BASE_BYTES, 0) // machine.threads
     piece_rows = rows_in_piece(row_bytes)
-    tile_rows = min(size, max(64, min(1024, min(128 * MB, share // 8) // row_bytes)))
+    tile_rows = min(size, max(64, min(2048, min(256 * MB, share // 8) // row_bytes)))
+    edge = _strassen_edge(size, extent.width, precision, share // 4)
 
     def task_bytes(span: Span) -> int:
         band = span[1] - span[0]
-        products = strip_cells(size, *span) + band * tile_rows
+        products = strip_cells(size, *span) + working_cells(edge, extent.width) + 2 * MB
         return (band + tile_rows + piece_rows) * row_bytes + products * precision.itemsize
 
     def suits(span: Span) -> bool:
         work = strip_cells(size, *span) * row_bytes / 2 / FLOPS
-        room = min(share - THREAD_BYTES - 2 * extent.chunk_bytes, 1.5 * MAX_STRIP_BYTES)
+        room = min(share - THREAD_BYTES - 2 * extent.chunk_bytes, 2 * MAX_STRIP_BYTES)
         return task_bytes(span) <= room and work <= max(seconds, 1)
 
     strips = _even_strips(size, machine.slots, suits, least=machine.slots)
@@ -270,6 +278,7 @@ def _plan_gram(extent: Extent, machine: Machine, precision: np.dtype, seconds: f
         strips=tuple(strips),
         piece_rows=piece_rows,
         tile_rows=tile_rows,
+        strassen_edge=edge,
         sweep=sweep,
         kept_rows=size,
         spill=spill,
@@ -281,6 +290,17 @@ def _plan_gram(extent: Extent, machine: Machine, precision: np.dtype, seconds: f
         peak_bytes=sweep.peak_bytes,
         scratch_bytes=whole,
     )
+
+
+def _strassen_edge(size: int, depth: int, precision: np.dtype, room: int) -> int:
+    if precision != FLOAT32 or min(size // 2, depth) < SMALLEST:
+        return 0
+    edges = [
+        edge
+        for edge in (1024, 2048, 4096)
+        if edge < size and 4 * working_cells(edge, depth) <= room
+    ]
+    return max(edges, default=0)
 
 
 def plan_lift(extent: Extent, machine: Machine, plan: FitPlan, components: int) -> Pass:

@@ -92,7 +92,7 @@ class ModelledSource(SizedLikeModelled):
                 f"but those of {origin.name} have {origin.width}. {remedy}"
             )
         super().__init__(origin, gives, dtype, [model.id, skip, backwards])
-        self._fetch_model, self._skip, self._backwards = fetch_model, skip, backwards
+        self._fetch_model, self._skip, self.backwards = fetch_model, skip, backwards
 
     def read(self, reading: Reading) -> Iterator[np.ndarray]:
         apply, first = self._function(self._fetch_model()), self.start
@@ -108,7 +108,7 @@ class ModelledSource(SizedLikeModelled):
 
     def _function(self, model: Model) -> Callable[[np.ndarray], np.ndarray]:
         self._may_overflow = True
-        if self._backwards:
+        if self.backwards:
             wide = self.dtype.itemsize == 8
             return lambda rows: model.inverse_transform(rows.astype(float) if wide else rows)
         projector = model.projector(self.origin.dtype, self.dtype)
@@ -122,7 +122,7 @@ class ModelledSource(SizedLikeModelled):
 
     def _blank_invalid(self, first: int, rows: np.ndarray, out: np.ndarray) -> None:
         # A row that an earlier job skipped is NaN throughout, and stays so on the way back.
-        blank = np.isnan(rows).all(axis=1) & self._backwards
+        blank = np.isnan(rows).all(axis=1) & self.backwards
         valid = (
             valid_rows(self.origin, first, np.where(blank[:, None], 0, rows), self._skip) & ~blank
         )

@@ -30,7 +30,6 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-ScronParameters=enable
 ReturnToService=2
 KillWait=5
 NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000
@@ -122,6 +121,9 @@ def test_worker_jobs_with_one_cancelled(slurm, processes, long_job):
     long_job.check("out.zarr")
 
 
-def test_the_scrontab_entry_is_accepted(slurm):
-    slurm("scrontab", DEPLOY / "nightly.scrontab")
+def test_the_scrontab_entrys_options_are_accepted(slurm):
+    """Debian's Slurm has no scrontab, but its options are sbatch's."""
+    lines = (DEPLOY / "nightly.scrontab").read_text().splitlines()
+    options = [line.removeprefix("#SCRON ") for line in lines if line.startswith("#SCRON ")]
+    slurm("sbatch", "--hold", *options, "--wrap", lines[-1].split(maxsplit=5)[5])
     assert slurm("squeue", "-h", "-o", "%j") == "pcadist-nightly"

@@ -30,7 +30,7 @@ def test_the_only_worker_is_killed_and_another_joins(processes, long_job, phase)
     ("shape", "memory", "phases"),
     [
         ((2500, 12_000), "1GB", ["Summarising", "Multiplying rows", "Lifting components"]),
-        ((5300, 5120), "330MB", ["Summarising", "Solving"]),
+        ((5300, 5120), "380MB", ["Summarising", "Solving"]),
     ],
     ids=["gram", "strips"],
 )
