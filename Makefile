@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SLOW := tests/faults tests/deployment tests/slow
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench bench-docs
 
 demo: $(VENV)/.report
 	$(BIN)/pcadist demo
@@ -24,7 +24,10 @@ lint: $(VENV)/.dev
 # One suite or a few: make bench SUITES=headline
 SUITES ?= headline split reindex formats retrieval cluster matrix
 bench: $(VENV)/.bench
-	set -e; for suite in $(SUITES) publish; do $(BIN)/python -m benchmarks.$$suite; done
+	set -e; for suite in $(SUITES); do $(BIN)/python -m benchmarks.$$suite; done
+
+bench-docs: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.publish
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

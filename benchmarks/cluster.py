@@ -100,7 +100,8 @@ def task_cost():
         seconds, tasks = (
             new - old for new, old in zip(client.run_on_scheduler(so_far), before, strict=True)
         )
-    record("cluster", "scheduler", {"tasks": tasks, "ms_a_task": round(1000 * seconds / tasks, 2)})
+    finding = f"{1000 * seconds / tasks:.2f} ms a task, over {tasks} tasks"
+    record("overheads", "The scheduler's CPU time", {"finding": finding})
 
 
 def planning():
@@ -112,12 +113,9 @@ def planning():
         for number in range(10**6):  # planning lists chunks and reads none
             os.mknod(Path(source, f"{number}.0"))
         done = timed(pcadist("reduce", source, folder / "o", "-k", 128, "--dry-run"))
-    figures = {"seconds": round(done.seconds, 1), "peak_mb": round(done.peak_bytes / 1e6)}
-    record(
-        "cluster",
-        "planning a million chunks",
-        figures | {"segments": 10**9 // done.facts["plan"]["segment_rows"]},
-    )
+    segments = 10**9 // done.facts["plan"]["segment_rows"]
+    finding = f"{done.seconds:.1f} s and {done.peak_bytes / 1e6:.0f} MB, for {segments:,} segments"
+    record("overheads", "Planning 10⁹ × 768 in a million chunks", {"finding": finding})
 
 
 if __name__ == "__main__":

@@ -133,28 +133,19 @@ def front():
 
 
 def small_things():
-    record(
-        "small",
-        "pcadist --help",
-        {"seconds": median_seconds(lambda _: [sys.executable, "-m", "pcadist", "--help"], 9)},
-    )
-    record(
-        "small",
-        "reduce of 5,000 x 128",
-        {"seconds": reduce_seconds(data.archive(5000, 128, chunks=(1000, 128)))},
-    )
+    helping = median_seconds(lambda _: [sys.executable, "-m", "pcadist", "--help"], 9)
+    record("small", "`pcadist --help`", {"ms": round(1000 * helping)})
+    reducing = reduce_seconds(data.archive(5000, 128, chunks=(1000, 128)))
+    record("small", "`reduce` of 5,000 × 128, as a process", {"ms": round(1000 * reducing)})
+
     rows = data.descriptors(5000, 512)
-    models = {
-        "seconds": api.fit(rows, components=128),
-        "scikit-learn": decomposition.PCA(128).fit(rows),
-    }
-    figures = {
-        name: round(
-            min(timeit.repeat(lambda model=model: model.transform(rows[:1]), number=2000)) / 2000, 7
-        )
-        for name, model in models.items()
-    }
-    record("small", "one query, 512 -> 128", figures)
+
+    def query_ms(model):
+        return round(min(timeit.repeat(lambda: model.transform(rows[:1]), number=1000)), 4)
+
+    ours, theirs = api.fit(rows, components=128), decomposition.PCA(128).fit(rows)
+    figures = {"ms": query_ms(ours), "peer_ms": query_ms(theirs)}
+    record("small", "`transform` of one query, 512 → 128", figures)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,8 @@ def hardware():
     name = next((line.partition(": ")[2] for line in lines if "model name" in line), "")
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
     cores = len(os.sched_getaffinity(0))
-    return f"{cores} cores of {name or platform.machine()}, {memory:.0f} GB, Python {platform.python_version()}"
+    chip = name or platform.machine()
+    return f"{cores} cores of {chip}, {memory:.0f} GB, Python {platform.python_version()}"
 
 
 def record(suite, case, figures):

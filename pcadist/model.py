@@ -15,7 +15,7 @@ import numpy as np
 
 from pcadist.errors import InputError
 from pcadist.linalg.precision import RANK_TOLERANCE, fits_float32, float32_resolves, row_energy
-from pcadist.linalg.projection import Centring, Projector, random_rotation
+from pcadist.linalg.projection import BackProjector, Centring, Projector, random_rotation
 from pcadist.storage import INDEX_MARKER, Folder, locate
 
 FORMAT_VERSION = 1
@@ -143,19 +143,38 @@ class Model:
 
     def inverse_transform(self, reduced: Any) -> Any:
         """Back-project to the space of normalised rows. NaN rows stay NaN."""
-        inverse = self._inverse
+        self.check_invertible()
         if hasattr(reduced, "dask"):
             return _map_dask_rows(self.inverse_transform, reduced, self.dimensions)
         matrix, single = _as_matrix(reduced, self.n_components, "back-projects")
-        out = matrix @ inverse
-        out += self.mean
-        out = out.astype(output_dtype(matrix.dtype), copy=False)
+        out = self.back_projector(matrix.dtype)(matrix).astype(
+            output_dtype(matrix.dtype), copy=False
+        )
         return out[0] if single else out
+
+    def check_invertible(self) -> None:
+        if self.l2:
+            raise InputError(
+                "This model scales its output to unit length (--l2), which discards the length "
+                "that back-projection needs. Fit without --l2 to reconstruct."
+            )
 
     def projector(self, *dtypes: np.dtype) -> Projector:
         """The projection, in arithmetic that is good enough for the model and these dtypes."""
-        narrow = all(fits_float32(dtype) for dtype in dtypes) and self._float32_suffices
-        return self._narrow_projector if narrow else self._wide_projector
+        precision = self._precision(dtypes)
+        if precision not in self._projectors:
+            deviation = self.scale * np.sqrt(self.total_variance / self.dimensions)
+            centring = Centring(self.normalize, self.mean, deviation, precision)
+            self._projectors[precision] = Projector(centring, self.matrix(), self.l2)
+        return self._projectors[precision]
+
+    def back_projector(self, *dtypes: np.dtype) -> BackProjector:
+        precision = self._precision(dtypes)
+        if precision not in self._back_projectors:
+            weights = self.components * self.scale * self._whitening(1)[:, None]
+            weights = weights if self.rotation is None else self.rotation @ weights
+            self._back_projectors[precision] = BackProjector(weights, self.mean, precision)
+        return self._back_projectors[precision]
 
     def save(self, path: str | os.PathLike[str] | Folder) -> None:
         """Write one .npz file, whole or not at all."""
@@ -215,15 +234,8 @@ class Model:
         factors[: self.rank] = variances ** (direction * self.whiten_power / 2)
         return factors
 
-    @cached_property
-    def _inverse(self) -> np.ndarray:
-        if self.l2:
-            raise InputError(
-                "This model scales its output to unit length (--l2), which discards the length "
-                "that back-projection needs. Fit without --l2 to reconstruct."
-            )
-        inverse = self.components * self.scale * self._whitening(1)[:, None]
-        return inverse if self.rotation is None else self.rotation @ inverse
+    def _precision(self, dtypes: tuple[np.dtype, ...]) -> np.dtype:
+        return _FLOAT32 if all(map(fits_float32, dtypes)) and self._float32_suffices else _FLOAT64
 
     @cached_property
     def _float32_suffices(self) -> bool:
@@ -231,17 +243,12 @@ class Model:
         return float32_resolves(self.eigenvalues[max(self.rank, 1) - 1], energy, self.scale)
 
     @cached_property
-    def _narrow_projector(self) -> Projector:
-        return self._make_projector(_FLOAT32)
+    def _projectors(self) -> dict[np.dtype, Projector]:
+        return {}
 
     @cached_property
-    def _wide_projector(self) -> Projector:
-        return self._make_projector(_FLOAT64)
-
-    def _make_projector(self, precision: np.dtype) -> Projector:
-        deviation = self.scale * np.sqrt(self.total_variance / self.dimensions)
-        centring = Centring(self.normalize, self.mean, deviation, precision)
-        return Projector(centring, self.matrix(), self.l2)
+    def _back_projectors(self) -> dict[np.dtype, BackProjector]:
+        return {}
 
 
 def load(path: str | os.PathLike[str] | Folder) -> Model:

@@ -77,7 +77,8 @@ class PCA:
         rows = array[None] if array.ndim == 1 else array.T if as_columns else array
         if not width or rows.shape[1:] != (width,):
             raise InputError(
-                f"This PCA takes {'columns' if as_columns else 'rows'} of {width} numbers, not shape {array.shape}."
+                f"This PCA takes {'columns' if as_columns else 'rows'} of {width} numbers, "
+                f"not shape {array.shape}."
             )
         return np.ascontiguousarray(function(rows).T if as_columns else function(rows))
 

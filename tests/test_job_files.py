@@ -25,7 +25,8 @@ FLOWS = ROOT / "flows"
         ('source = "a.zarr"', "Say what to run"),
         ("command = reduce", "not TOML"),
         (
-            '[[steps]]\ncommand = "fit"\nsource = "a.zarr"\nmodel = "m.npz"\n[[steps]]\ncommand = "info"\npth = "x"',
+            '[[steps]]\ncommand = "fit"\nsource = "a.zarr"\nmodel = "m.npz"\n'
+            '[[steps]]\ncommand = "info"\npth = "x"',
             "'path'",
         ),
     ],

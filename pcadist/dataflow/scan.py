@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pcadist.dataflow.graph import Runner, split
-from pcadist.plan.passes import Extent, plan_pass
+from pcadist.plan.passes import FLOAT32, Extent, plan_pass
 from pcadist.sources.base import Source
 
 
@@ -32,11 +32,12 @@ def for_each(
     function: Callable[..., Any],
     batches: Sequence[Sequence[Any]],
     *arguments: Any,
-    extent: Extent,
     task_bytes: int,
 ) -> list[Any]:
     """The results of function(batch, *arguments), for work that reads no rows."""
-    graph = runner.graph(label, plan_pass(extent, runner.machine, task_bytes, 0))
+    graph = runner.graph(
+        label, plan_pass(Extent(len(batches), 1, FLOAT32), runner.machine, task_bytes, 0)
+    )
     tasks = [graph.add(function, batch, *arguments) for batch in batches]
     graph.weights.update({task.key: len(batch) for task, batch in zip(tasks, batches, strict=True)})
     return runner.run(graph, tasks)

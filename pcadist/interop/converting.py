@@ -49,7 +49,8 @@ def convert(
         data = opencv_files.to_bytes(matrices, place)
         if fitted.whiten_power or (fitted.scale != 1).any():
             notes.append(
-                "Scaling and whitening are folded into the vectors: project is right, but backProject is not its inverse."
+                "Scaling and whitening are folded into the vectors: project is right, "
+                "but backProject is not its inverse."
             )
     place.parent.create()
     place.parent.write(place.name, data, durable=True)

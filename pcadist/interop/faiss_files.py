@@ -29,7 +29,8 @@ def read(place: Folder) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         transform = faiss.downcast_VectorTransform(stored)
         if not isinstance(transform, faiss.LinearTransform):
             raise InputError(
-                f"{place} holds a {type(transform).__name__}, which is no linear map. Give a PCAMatrix or a LinearTransform."
+                f"{place} holds a {type(transform).__name__}, which is no linear map. "
+                "Give a PCAMatrix or a LinearTransform."
             )
         count, width = transform.d_out, transform.d_in
         matrix = (

@@ -3,10 +3,11 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
+from pcadist.dataflow import resources
 from pcadist.dataflow.dask_source import DaskSource
 from pcadist.dataflow.graph import Runner, Shared
 from pcadist.dataflow.runners import choose_runner
@@ -62,6 +63,13 @@ class Job:
             self._scratch = Shelf(folder)
             self.runner.prepare([], folder)
         return self._scratch
+
+    def here(self) -> AbstractContextManager["Job"]:
+        """A job on this process's threads, for what lies with the driver alone."""
+        threads = (
+            self.runner.machine.threads if self.runner.machine.in_driver else resources.cores()
+        )
+        return start_job(RunOptions(threads=threads, memory=self.run.memory), None)
 
     def count_rows(self, rows: int) -> None:
         self.rows_read += rows

@@ -145,7 +145,8 @@ def model_notes(model: Model) -> list[str]:
     if model.rank < count:
         whitened = ", and whiten to zero" if model.whiten_power else ""
         notes.append(
-            f"The data has rank {model.rank}: the last {count - model.rank} components hold no variance{whitened}."
+            f"The data has rank {model.rank}: the last {count - model.rank} components "
+            f"hold no variance{whitened}."
         )
     if model.whiten_power and 2 * count > model.n_samples:
         notes.append(

@@ -152,7 +152,7 @@ def reconstruct(
 ) -> Result:
     """Back-project reduced rows."""
     fitted = model if isinstance(model, Model) else load(model)
-    fitted.inverse_transform(np.empty((0, fitted.n_components)))  # refuses a model that cannot
+    fitted.check_invertible()
     return _apply("reconstruct", fitted, reduced, Output(locate(out), output), read, run)
 
 

@@ -55,6 +55,17 @@ class Projector:
         return projected
 
 
+class BackProjector:
+    def __init__(self, weights: np.ndarray, mean: np.ndarray, precision: np.dtype) -> None:
+        self.precision = precision
+        self._weights, self._mean = weights.astype(precision), mean.astype(precision)
+
+    def __call__(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        restored = np.matmul(rows.astype(self.precision, copy=False), self._weights, out=out)
+        restored += self._mean
+        return restored
+
+
 def random_rotation(size: int, seed: int) -> np.ndarray:
     """A uniformly random orthogonal matrix."""
     q, r = np.linalg.qr(np.random.default_rng(seed).standard_normal((size, size)))

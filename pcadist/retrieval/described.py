@@ -10,7 +10,7 @@ from pcadist.dataflow.graph import StoppedError, stop_requested
 from pcadist.dataflow.scan import for_each
 from pcadist.errors import DamagedArtefactError, SourceChangedError
 from pcadist.jobs.context import Job
-from pcadist.plan.passes import FLOAT32, MB, Extent
+from pcadist.plan.passes import FLOAT32, MB
 from pcadist.retrieval import vlad
 from pcadist.retrieval.describers import Describer, Vlad
 from pcadist.retrieval.pictures import DECODE_BYTES, Picture, UnreadablePictureError
@@ -103,12 +103,9 @@ def _run(
     batches: list[list[Picture]],
     *arguments: Any,
 ) -> list[Any]:
-    extent = Extent(len(batches), 1, FLOAT32)
     task_bytes = max(DECODE_BYTES, vlad.SIFT_BYTES) + BATCH_BYTES
     with vlad.single_threaded():
-        return for_each(
-            job.runner, label, function, batches, *arguments, extent=extent, task_bytes=task_bytes
-        )
+        return for_each(job.runner, label, function, batches, *arguments, task_bytes=task_bytes)
 
 
 def _batches(pictures: Sequence[Picture], usual: int) -> list[list[Picture]]:

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pcadist import progress
 from pcadist.dataflow.graph import Bundle
 from pcadist.dataflow.lookups import take
-from pcadist.dataflow.scan import scan
+from pcadist.dataflow.scan import for_each, scan
 from pcadist.errors import InputError
 from pcadist.jobs.context import Job, start_job
 from pcadist.jobs.fitting import Fitting
@@ -28,6 +27,7 @@ from pcadist.sources.subsets import OnlyRows, WithoutRows
 
 MOST_COMPONENTS = 512
 LEAST_ROWS = 10
+QUERY_BLOCK = 64
 POWERS = (0.0, 0.5, 1.0)
 # A smaller setting is recommended if it comes this near the best score, or reaches this recall.
 NEAR_BEST, GOOD_RECALL = 0.01, 0.9
@@ -62,11 +62,11 @@ def evaluate(
         )
         model = Fitting.of(job, fitted_on, plain, read).run(job)
         trial = _Trial(job, rows, model, queries, pool, labels, read.invalid == "skip")
-        table = _table(trial, model, fit)
+        table = _table(job, trial, model, fit)
         reduced = [each for each in table if each["components"] < rows.width]
         best, baseline = (
             _recommend(reduced or table, labels is not None),
-            trial.score(trial.unreduced),
+            trial.unreduced_score(),
         )
         if best["bytes"] >= rows.extent.row_bytes and best["score"] <= baseline:
             job.notes.append(
@@ -151,24 +151,45 @@ class _Trial:
         job.count_rows(len(queries) + len(pool))
         self.queries = np.searchsorted(pool, queries[valid])
         self.projected = np.concatenate([projected for projected, _ in parts])
-        self._blank = ~np.isfinite(self.projected[:, 0])
-        self.unreduced = self._without_self(np.hstack([squares for _, squares in parts]))
+        self._blank = np.flatnonzero(~np.isfinite(self.projected[:, 0]))
+        self._unreduced = self._without_self(
+            np.hstack([squares for _, squares in parts]), slice(None)
+        )
         self._labels = None if labels is None else labels[pool]
-        self._limits = ranking.recall_limits(self.unreduced)
+        self._limits = ranking.recall_limits(self._unreduced)
 
-    def distances(self, factors: np.ndarray, unit_length: bool) -> np.ndarray:
+    def unreduced_score(self) -> float:
+        return self._score(lambda block: self._unreduced[block])
+
+    def score(self, factors: np.ndarray, unit_length: bool) -> float:
         vectors = self.projected[:, : len(factors)] * factors.astype(np.float32)
         if unit_length:
             scale_to_unit_length(vectors)
-        return self._without_self(ranking.squared_distances(vectors[self.queries], vectors))
+        lengths = np.vecdot(vectors, vectors)
 
-    def score(self, squares: np.ndarray) -> float:
-        if self._labels is None:
-            return ranking.recall(squares, self.unreduced, self._limits)
-        return ranking.mean_average_precision(squares, self._labels[self.queries], self._labels)
+        def squares(block: slice) -> np.ndarray:
+            asking = vectors[self.queries[block]]
+            return self._without_self(ranking.squared_distances(asking, vectors, lengths), block)
 
-    def _without_self(self, squares: np.ndarray) -> np.ndarray:
-        squares[np.arange(len(squares)), self.queries] = squares[:, self._blank] = np.inf
+        return self._score(squares)
+
+    def _score(self, squares: Callable[[slice], np.ndarray]) -> float:
+        scores: list[float] = []
+        for block in (
+            slice(at, at + QUERY_BLOCK) for at in range(0, len(self.queries), QUERY_BLOCK)
+        ):
+            if self._labels is None:
+                scores += ranking.recalls(
+                    squares(block), self._unreduced[block], self._limits[block]
+                )
+            else:
+                scores += ranking.average_precisions(
+                    squares(block), self._labels[self.queries[block]], self._labels
+                )
+        return float(np.mean(scores or [0]))
+
+    def _without_self(self, squares: np.ndarray, block: slice) -> np.ndarray:
+        squares[np.arange(len(squares)), self.queries[block]] = squares[:, self._blank] = np.inf
         return squares
 
 
@@ -190,35 +211,40 @@ def _measure(
         valid_rows(part, first, rows, skip)
         centred, first = standardize(rows), first + len(rows)
         projected.append(centred @ arrays["weights"].T)
-        squares.append(ranking.squared_distances(arrays["queries"], centred))
+        squares.append(
+            ranking.squared_distances(arrays["queries"], centred, np.vecdot(centred, centred))
+        )
     return np.concatenate(projected), np.hstack(squares)
 
 
-def _table(trial: _Trial, model: Model, fit: FitOptions) -> list[dict[str, Any]]:
+def _table(job: Job, trial: _Trial, model: Model, fit: FitOptions) -> list[dict[str, Any]]:
     most = model.n_components
     sizes = sorted({2**power for power in range(3 if most > 32 else 0, most.bit_length())} | {most})
     powers = [fit.whitening] if fit.whiten or fit.whiten_power is not None else POWERS
     settings = list(product(sizes, [True] if fit.l2 else [False, True], powers))
     shares = model.eigenvalues[: model.rank] / model.eigenvalues[:1].sum()
-    table = []
-    with (
-        progress.phase("Scoring settings", len(settings)) as advance,
-        np.errstate(invalid="ignore"),
-    ):
-        for size, unit_length, power in settings:
-            factors = shares[:size] ** (-power / 2)
-            score = trial.score(trial.distances(factors, unit_length))
-            table.append(
-                {
-                    "components": size,
-                    "whiten_power": power,
-                    "l2": unit_length,
-                    "bytes": 4 * size,
-                    "score": score,
-                }
-            )
-            advance(1)
-    return table
+
+    def row(batch: list[tuple[int, bool, float]]) -> dict[str, Any]:
+        ((size, unit_length, power),) = batch
+        with np.errstate(invalid="ignore"):
+            score = trial.score(shares[:size] ** (-power / 2), unit_length)
+        return {
+            "components": size,
+            "whiten_power": power,
+            "l2": unit_length,
+            "bytes": 4 * size,
+            "score": score,
+        }
+
+    with job.here() as here:
+        task_bytes = len(trial.projected) * (4 * most + 16 * QUERY_BLOCK)
+        return for_each(
+            here.runner,
+            "Scoring settings",
+            row,
+            [[each] for each in settings],
+            task_bytes=task_bytes,
+        )
 
 
 def _recommend(table: list[dict[str, Any]], labelled: bool) -> dict[str, Any]:

@@ -102,7 +102,7 @@ def _spectrum(model: Model) -> dict[str, str]:
     style = {"color": INK, "marker": "." if model.n_components <= 64 else None}
     charts = _chart(
         "Spectrum", "Component", "Eigenvalue",
-        lambda axes: (axes.semilogy if rank else axes.plot)(numbers[:rank], model.eigenvalues[:rank], **style),
+        lambda axes: axes.semilogy(numbers[:rank], model.eigenvalues[:rank], **style) if rank else None,
     )  # fmt: skip
 
     def cumulative(axes: Any) -> None:

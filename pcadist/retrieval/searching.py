@@ -113,7 +113,7 @@ def _project(job: Job, model: Model, rows: Source) -> np.ndarray:
 
 def _of_pictures(job: Job, index: Generation, pictures: list[Picture]) -> _Queries:
     describer = describer_of(index.model.provenance.get("description"), index.place)
-    with start_job(RunOptions(threads=job.run.threads or job.runner.machine.threads), None) as here:
+    with job.here() as here:
         # Query pictures lie with the person asking, where a cluster may not see them.
         shelf, batches = described.describe_all(here, pictures, describer, skip=False)
         vectors = _project(

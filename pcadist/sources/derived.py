@@ -95,30 +95,28 @@ class ModelledSource(SizedLikeModelled):
         self._fetch_model, self._skip, self.backwards = fetch_model, skip, backwards
 
     def read(self, reading: Reading) -> Iterator[np.ndarray]:
-        apply, first = self._function(self._fetch_model()), self.start
+        apply, precision = self._function(self._fetch_model())
+        # One column shows bad input, which spoils a whole row. Overflow in narrowing need not.
+        watched, first = slice(1 if precision == self.dtype else None), self.start
         for rows in batched(self.origin.read(reading), self._step):
             with np.errstate(all="ignore"):
                 out = apply(rows).astype(self.dtype, copy=False)
-                # One column shows bad input, which spoils a whole row. Overflow need not.
-                watched = out[:, 0] if self.dtype.itemsize > 2 and not self._may_overflow else out
-                if not np.isfinite(watched).all():
+                if not np.isfinite(out[:, watched]).all():
                     self._blank_invalid(first, rows, out)
             yield out
             first += len(rows)
 
-    def _function(self, model: Model) -> Callable[[np.ndarray], np.ndarray]:
-        self._may_overflow = True
+    def _function(self, model: Model) -> tuple[Callable[[np.ndarray], np.ndarray], np.dtype]:
+        """What to apply to each batch, with buffers of its own; and its precision."""
+        dtypes, step = (self.origin.dtype, self.dtype), min(self._step, self.rows)
         if self.backwards:
-            wide = self.dtype.itemsize == 8
-            return lambda rows: model.inverse_transform(rows.astype(float) if wide else rows)
-        projector = model.projector(self.origin.dtype, self.dtype)
-        precision, step = projector.centring.precision, min(self._step, self.rows)
-        tile, out = (
-            np.empty((step, model.dimensions), precision),
-            np.empty((step, self.width), precision),
-        )
-        self._may_overflow = precision != self.dtype
-        return lambda rows: projector(rows, tile[: len(rows)], out[: len(rows)])
+            back = model.back_projector(*dtypes)
+            out = np.empty((step, self.width), back.precision)
+            return lambda rows: back(rows, out[: len(rows)]), back.precision
+        forth = model.projector(*dtypes)
+        tile = np.empty((step, model.dimensions), forth.centring.precision)
+        out = np.empty((step, self.width), tile.dtype)
+        return lambda rows: forth(rows, tile[: len(rows)], out[: len(rows)]), tile.dtype
 
     def _blank_invalid(self, first: int, rows: np.ndarray, out: np.ndarray) -> None:
         # A row that an earlier job skipped is NaN throughout, and stays so on the way back.

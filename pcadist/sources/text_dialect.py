@@ -59,7 +59,8 @@ class Dialect:
                 field in self.empty or not self.is_number(cells[field])
             ):
                 expected = "nothing" if field in self.empty else f"a number like 1{self.decimal}5"
-                return f"has {cells[field][:40]!r} in column {field} (counting from 0), in place of {expected}"
+                place = f"column {field} (counting from 0)"
+                return f"has {cells[field][:40]!r} in {place}, in place of {expected}"
         return None
 
 
