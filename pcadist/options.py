@@ -229,7 +229,7 @@ def option_names(job: Callable[..., Any]) -> list[str]:
 
 def nearest(name: str, known: Iterable[str]) -> str:
     name = "components" if name in ("k", "n_components") else name
-    return difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0]
+    return difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0)[0]
 
 
 def bind(job: Callable[..., Outcome], /, *arguments: Any, **options: Any) -> partial[Outcome]:

@@ -58,6 +58,7 @@ def main() -> None:
         signal.signal(number, _interrupt)
     # What goes wrong in a cluster is said in our own words, without tracebacks.
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = run(sys.argv[1:])
     if status == INTERRUPTED:
         sys.stdout.flush()

@@ -2,8 +2,10 @@
 
 import csv
 import os
+from itertools import product
 from pathlib import PurePosixPath
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -48,16 +50,16 @@ def label_numbers(labels: Any, rows: Source) -> np.ndarray:
 
 def _by_id(lines: list[str], ids: list[str] | None, file: Any) -> list[str] | None:
     """The labels in the order of the ids, if the lines are pairs of id and label."""
-    for delimiter in ",;\t " if ids else "":
-        pairs = {
-            cells[0].strip(): cells[1].strip()
-            for cells in csv.reader(lines, delimiter=delimiter)
-            if cells[1:]
-        }
-        if ids and not pairs.keys().isdisjoint(ids):
+    # macOS spells the accents in file names otherwise than editors do.
+    lines, ids = ([normalize("NFC", text) for text in texts] for texts in (lines, ids or []))
+    for (key, value), delimiter in product([(0, 1), (1, 0)] if ids else [], ",;\t "):
+        rows = csv.reader(lines, delimiter=delimiter)
+        pairs = {cells[key].strip(): cells[value].strip() for cells in rows if cells[1:]}
+        if not pairs.keys().isdisjoint(ids):
             if missing := [name for name in ids if name not in pairs]:
                 raise InputError(
-                    f"{file} has no label for {len(missing):,} rows, such as {missing[0]!r}. Label every row."
+                    f"{file} has no label for {len(missing):,} of the rows, such as "
+                    f"{missing[0]!r}. Label every row."
                 )
             return [pairs[name] for name in ids]
     return None

@@ -31,6 +31,8 @@ def open_text(file: File, options: ReadOptions, scratch: Callable[[], Shelf]) ->
             dialect = detect(str(file), [line.rstrip("\n") for line in sample], options)
             batches = chain(["".join(sample[dialect.skipped_lines :])], _batches(file, text))
             pieces = _parse(file, dialect, batches)
+            if dialect.id_field is not None:
+                pieces = _refusing_totals(file, pieces)
             if options.samples == "columns":
                 pieces = iter([(np.concatenate([rows for rows, _ in pieces]).T, None)])
             source = SpooledSource(
@@ -96,6 +98,20 @@ def _parse(file: File, dialect: Dialect, batches: Iterator[str]) -> Iterator[Pie
             )
             yield rows, names and [name.strip() for name in names]
         line += batch.count("\n")
+
+
+def _refusing_totals(file: File, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """A spreadsheet's row of totals would pass for one more named row."""
+    sums, count = np.zeros(1), 0
+    for rows, names in pieces:
+        with np.errstate(all="ignore"):
+            sums, count = sums + rows.sum(axis=0), count + len(rows)
+        yield rows, names
+    if count > 4 and names and sums.any() and np.allclose(sums / 2, rows[-1], 1e-3, 0):
+        raise InputError(
+            f"The last row of {file}, {names[-1]!r}, is the sum of the others. Delete it if it is "
+            "a row of totals, or move it up if it is a descriptor."
+        )
 
 
 def _read_table(dialect: Dialect, batch: str) -> Any:

@@ -92,6 +92,8 @@ def detect(name: str, lines: list[str], options: ReadOptions) -> Dialect:
         empty=tuple(at for at, column in enumerate(columns) if not any(column)),
     )
     first, header = _find_body(name, dialect, table, options)
+    if first > 1 and all(line.count('"') % 2 for line in lines[first - 2 : first]):
+        raise line_error(name, first - 1, "has a line break inside quotes")
     body = [cells for number, cells in table.items() if number >= first and len(cells) == fields]
     _refuse_thousands(name, dialect, body)
     return _choose_id(name, replace(dialect, skipped_lines=first - 1), header, body, options)
@@ -125,17 +127,23 @@ def _find_body(
             above = cells
             continue
         fault = dialect.fault(cells)
-        is_first = len(above) not in (dialect.fields, dialect.fields - 1) or not above
-        if is_first and _is_header_of_numbers(name, dialect, cells, table, options):
+        header = _as_header(dialect, above)
+        if not header and _is_header_of_numbers(name, dialect, cells, table, options):
             above = cells
             options = replace(options, header="no")
         elif fault is None:
-            # R leaves the names of its rows without a heading.
-            headed = len(above) in (dialect.fields, dialect.fields - 1) and above
-            return number, [""] * (dialect.fields - len(above)) + above if headed else []
+            return number, header
         elif 2 * numbers > sum(map(bool, cells)) or (len(cells) == dialect.fields and all(cells)):
             raise line_error(name, number, fault)
     raise InputError(f"{name} has no two rows alike near its start. Save it as a plain table.")
+
+
+def _as_header(dialect: Dialect, cells: list[str]) -> list[str]:
+    """The names of the columns, unless the cells are a title, which names few of them."""
+    if len(cells) == dialect.fields - 1:  # R leaves the names of its rows without a heading
+        cells = ["", *cells]
+    named = 2 * sum(map(bool, cells)) > len(dialect.numbers)
+    return cells if named and len(cells) == dialect.fields else []
 
 
 def _is_header_of_numbers(
@@ -187,17 +195,17 @@ def _choose_id(
     ends = [
         at for at in dict.fromkeys((used[0], used[-1])) if at in dialect.numbers and len(used) > 2
     ]
-    counters = [
-        at for at in ends if _counts_up([row[at] for row in body]) or (header and not header[at])
+    # An index column that pandas wrote is no feature, whichever column names the rows.
+    indexes = [
+        at for at in ends if header and not header[at] and all(row[at].isdecimal() for row in body)
     ]
+    counters = [at for at in ends if at in indexes or _counts_up([row[at] for row in body])]
     fields = {label: at for at, label in reversed(labels.items())}
     chosen = choose_ids(
         name, list(labels.values()), [labels[at] for at in text or counters], wanted
     )
     id_field = None if chosen is None else fields[chosen]
-    # An index column that pandas wrote is no feature, whichever column names the rows.
-    dropped = {id_field, *(at for at in counters if header and not header[at])}
-    numbers = tuple(at for at in dialect.numbers if at not in dropped)
+    numbers = tuple(at for at in dialect.numbers if at not in (id_field, *indexes))
     notes = [
         f"Column {labels[at]} of {name} holds text and was left out."
         for at in text
