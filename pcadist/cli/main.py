@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import os
 import signal
 import sys
@@ -57,7 +58,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     # What goes wrong in a cluster is said in our own words, without tracebacks.
-    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+    logging.disable(logging.ERROR)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = run(sys.argv[1:])
     if status == INTERRUPTED:
