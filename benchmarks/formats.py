@@ -72,6 +72,10 @@ FORMATS = {
         lambda path, rows: scipy.io.savemat(path, {"x": rows}),
         "import scipy.io; scipy.io.loadmat(path)",
     ),
+    "compressed.mat": (
+        lambda path, rows: scipy.io.savemat(path, {"x": rows}, do_compression=True),
+        "import scipy.io; scipy.io.loadmat(path)",
+    ),
     "a.parquet": (write_parquet, "import pyarrow.parquet; pyarrow.parquet.read_table(path)"),
     "a.csv": (write_csv, "import pyarrow.csv; pyarrow.csv.read_csv(path)"),
 }

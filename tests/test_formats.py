@@ -70,6 +70,19 @@ WRITERS = {
         "f8",
         lambda path, rows: scipy.io.savemat(path, {"X": rows, "names": np.array(NAMES, object)}),
     ),
+    "named-packed.mat": (
+        "i2",
+        lambda path, rows: scipy.io.savemat(
+            path, {"names": np.array(NAMES), "descriptors": rows}, do_compression=True
+        ),
+    ),
+    "v4.mat": ("f8", lambda path, rows: scipy.io.savemat(path, {"X": rows}, format="4")),
+    "named-chunks.h5": (">f4", lambda path, rows: write_hdf5(path, rows, chunks=(7, 5))),
+    "named-shuffled.h5": (
+        "i2",
+        lambda path, rows: write_hdf5(path, rows, chunks=(64, 1), compression=1, shuffle=True),
+    ),
+    "named-lzf.h5": ("f4", lambda path, rows: write_hdf5(path, rows, compression="lzf")),
     "v73.mat": ("f4", write_mat73),
     "named.parquet": ("f4", write_parquet),
     "named-fixed.parquet": ("f8", lambda path, rows: write_parquet(path, rows, fixed=True)),
@@ -113,10 +126,52 @@ def test_samples_as_columns(cli, name):
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_cut_file_is_refused_by_name(cli, name):
     written(name)
-    Path(name).write_bytes(
-        Path(name).read_bytes()[:-37] if name != "named.mat" else Path(name).read_bytes()[:5000]
-    )
+    Path(name).write_bytes(Path(name).read_bytes()[: 5000 if name == "named.mat" else -37])
     cli.refuses("fit", name, "m.npz", saying=name)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.npz", np.savez),
+        ("a.npz", np.savez_compressed),
+        ("a.mat", lambda path, rows: scipy.io.savemat(path, {"X": rows}, do_compression=True)),
+        ("a.h5", lambda path, rows: write_hdf5(path, rows, compression="gzip")),
+    ],
+)
+def test_a_flipped_bit_fails_the_formats_own_checksum(cli, name, write):
+    write(name, make_rows(50_000, 6, "f4"))
+    data = bytearray(Path(name).read_bytes())
+    data[len(data) // 2] ^= 1
+    Path(name).write_bytes(data)
+    cli.refuses("fit", name, "m.npz", saying=[name, "damaged"])
+
+
+def test_an_hdf5_chunk_that_skipped_its_filter(cli):
+    rows = make_rows(300, 6, "f4")
+    write_hdf5("a.h5", rows, chunks=(100, 6), compression="gzip", shuffle=True)
+    with h5py.File("a.h5", "r+") as file:
+        shuffled = rows[100:200].reshape(-1, 1).view("u1").T.tobytes()
+        file["features"].id.write_direct_chunk((100, 0), shuffled, filter_mask=2)
+    cli("ingest a.h5 archive.zarr")
+    np.testing.assert_array_equal(read("archive.zarr/descriptors"), rows)
+
+
+def test_matlab_files_of_every_age_agree_with_scipy(cli):
+    # SciPy ships files from real MATLABs: big-endian, compressed, and with narrowed doubles.
+    files = list(Path(scipy.io.matlab.__file__).parent.glob("tests/data/test*matrix_*.mat"))
+    assert len(files) > 4
+    for file in files:
+        cli("ingest", file, "archive.zarr --overwrite")
+        expected = scipy.io.loadmat(file)[file.name.split("_")[0]]
+        found = read("archive.zarr/descriptors")
+        assert found.dtype == np.float64
+        np.testing.assert_array_equal(found, expected.reshape(len(expected), -1))
+
+
+def test_a_complex_matlab_matrix_is_refused(cli):
+    scipy.io.savemat("a.mat", {"X": np.ones((5, 3), complex)})
+    cli.refuses("fit a.mat m.npz", saying="not numeric")
 
 
 def test_a_header_that_claims_too_much(cli):

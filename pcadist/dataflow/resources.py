@@ -16,7 +16,8 @@ USABLE_SHARE = 0.8
 
 
 def cores() -> int:
-    return min(cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK") or cpu_count()))
+    count: int = cpu_count()
+    return min(count, int(os.environ.get("SLURM_CPUS_PER_TASK") or count))
 
 
 def parse_size(size: str | int | None) -> int | None:

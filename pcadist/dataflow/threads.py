@@ -34,16 +34,16 @@ class ThreadRunner(Runner):
     def __init__(self, options: RunOptions) -> None:
         self._options = options
         # BLAS counts the machine's cores, not those that a cgroup or Slurm has granted.
-        self._limit = blas().limit(limits=min(self.machine.threads, resources.cores()))
+        self._granted = resources.cores()
+        self._cores = min(self.machine.threads, self._granted)
+        self._limit = blas().limit(limits=self._cores)
 
     @cached_property
     def machine(self) -> Machine:
         memory = resources.parse_size(self._options.memory)
         if memory is None:
             memory = int(resources.USABLE_SHARE * resources.memory_limit())
-        return Machine(
-            1, self._options.threads or resources.cores(), memory, memory, in_driver=True
-        )
+        return Machine(1, self._options.threads or self._granted, memory, memory, in_driver=True)
 
     def graph(self, label: str, sweep: Pass) -> Graph:
         return Graph(label, sweep, _call)
@@ -53,7 +53,7 @@ class ThreadRunner(Runner):
         stop = threading.Event()
         pool = ThreadPoolExecutor(threads, "pcadist", lambda: setattr(this_thread, "stop", stop))
         # One single-threaded task a core is fastest. Cores left without a task go to BLAS.
-        spare = max(1, min(self.machine.threads, resources.cores()) // threads)
+        spare = max(1, self._cores // threads)
         with (
             progress.phase(graph.label, sum(graph.weights.values())) as advance,
             blas().limit(limits=spare),

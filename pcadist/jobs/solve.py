@@ -12,6 +12,7 @@ from pcadist.dataflow.graph import Bundle
 from pcadist.dataflow.segments import Recipe
 from pcadist.dataflow.stored_matrix import StoredMatrix, load_strip
 from pcadist.dataflow.summarize import Summarizer, Summary, summarize
+from pcadist.dataflow.threads import blas
 from pcadist.errors import InputError, PrecisionError
 from pcadist.jobs.context import Job
 from pcadist.linalg import eigen, gram, precision
@@ -94,7 +95,8 @@ def solve(job: Job, source: Source, problem: Problem) -> Solution:
     def attempt(plan: FitPlan) -> Solution:
         shelf = problem.shelf or job.checkpoints() or (job.scratch() if plan.spill else None)
         route = _solve_gram if plan.route == "gram" else _solve_covariance
-        with np.errstate(all="ignore"):
+        # BLAS's threads spin long after a product, which costs more than they gain on a small one.
+        with np.errstate(all="ignore"), blas().limit(limits=1 if plan.size <= 512 else None):
             return job.despite_damage(shelf, lambda: route(job, source, problem, plan, shelf))
 
     plan = plan_solution(job, source, problem)

@@ -7,6 +7,7 @@ import numpy as np
 from pcadist.linalg.moments import Centre, Moments, pool, widest
 from pcadist.linalg.precision import PROBES, probe_vectors
 from pcadist.linalg.products import Multiplier
+from pcadist.linalg.projection import Shift
 from pcadist.linalg.strips import Strip
 
 # The probe sums this many rows in float32: few, so its rounding is unlike the product's.
@@ -65,7 +66,8 @@ class TileAccumulator(Accumulator):
             ].astype(np.float64)
             # Relative to one row, so that a constant feature becomes exactly zero.
             self._shift[:] = sample[0] + (sample - sample[0]).mean(axis=0)
-        np.subtract(rows, self._shift, out=self._tile[self._filled : self._filled + len(rows)])
+            self._subtract = Shift(self._shift)
+        self._subtract(rows, self._tile[self._filled : self._filled + len(rows)])
         sums = self._sum_and_probe(len(rows))
         if not np.isfinite(sums[0]).all():
             return False
@@ -139,7 +141,9 @@ class ByteAccumulator(Accumulator):
     def add(self, rows: np.ndarray) -> bool:
         for first in range(0, len(rows), EXACT_BYTE_ROWS):
             run = rows[first : first + EXACT_BYTE_ROWS]
-            tile = np.subtract(run, self._shift, out=self._tile[: len(run)])
+            tile = self._tile[: len(run)]
+            tile[...] = run  # faster than converting on the way
+            tile -= self._shift
             self._sums += self._ones[: len(run)] @ tile
             self.scatter.add_product(tile, tile)
         self._count += len(rows)

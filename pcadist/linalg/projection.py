@@ -7,6 +7,28 @@ import numpy as np
 from pcadist.linalg.normalize import normalize, scale_to_unit_length
 
 
+class Shift:
+    """Subtracts a vector from rows. NumPy is slow on short rows, so they are taken many as one."""
+
+    def __init__(self, vector: np.ndarray) -> None:
+        self._vector = vector
+        self._group = 64 if len(vector) <= 2048 else 1
+        self._repeated = np.tile(vector, self._group)
+
+    def __call__(self, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
+        whole = len(rows) - len(rows) % self._group if out.flags.c_contiguous else 0
+        if whole and rows.dtype != out.dtype and np.can_cast(rows.dtype, out.dtype):
+            out[...] = rows  # faster than converting on the way
+            rows = out
+        if whole and rows.flags.c_contiguous:
+            shape = -1, len(self._repeated)
+            np.subtract(rows[:whole].reshape(shape), self._repeated, out=out[:whole].reshape(shape))
+            np.subtract(rows[whole:], self._vector, out=out[whole:])
+        else:
+            np.subtract(rows, self._vector, out=out)
+        return out
+
+
 class Centring:
     """Normalises rows and subtracts a float64 mean, in the working precision."""
 
@@ -20,8 +42,8 @@ class Centring:
     ) -> None:
         """`lost` is what even float64 could not hold of the mean."""
         self.steps, self.precision = steps, precision
-        self._mean = mean.astype(precision)
-        remainder = (mean - self._mean) + lost
+        self._shift = Shift(mean.astype(precision))
+        remainder = (mean - mean.astype(precision)) + lost
         # What rounding took from the mean only counts where it exceeds the rows' own rounding.
         counts = np.any(np.abs(remainder) > np.finfo(precision).eps * deviation)
         self._remainder = remainder.astype(precision) if counts else None
@@ -31,7 +53,7 @@ class Centring:
             out = np.empty(rows.shape, self.precision)
         if self.steps:
             rows = normalize(rows, self.steps, out)
-        np.subtract(rows, self._mean, out=out)
+        self._shift(rows, out)
         if self._remainder is not None:
             out -= self._remainder
         return out

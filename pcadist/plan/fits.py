@@ -112,7 +112,7 @@ def check_solver_fits(plan: FitPlan, machine: Machine, width: int, components: i
 def choose_precision(extent: Extent) -> np.dtype:
     """What to try first. On narrow or few rows, float32 and its check save too little."""
     worthwhile = (
-        extent.width >= 96 and extent.rows * extent.width * min(extent.rows, extent.width) > 1e9
+        extent.width >= 32 and extent.rows * extent.width * min(extent.rows, extent.width) > 1e8
     )
     return FLOAT32 if worthwhile and fits_float32(extent.dtype) else FLOAT64
 

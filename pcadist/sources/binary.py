@@ -29,11 +29,18 @@ class BinarySource(FileSource):
         *,
         fortran: bool = False,
         prefix: int = 0,
+        copy: tuple[File, int] | None = None,
+        wanted: np.dtype | None = None,
     ) -> None:
-        """`prefix` is the bytes before each stored row, which give its width."""
+        """`prefix` is the bytes before each stored row, which give its width.
+
+        `copy` is an unpacked part of the file to read instead, and the byte where that part begins.
+        """
+        self._data, origin = copy or (file, 0)
         columns = options.samples == "columns"
         rows, width = matrix_shape(str(file), shape, dtype, columns)
-        super().__init__(file, [0, rows], width, dtype, [offset, dtype.str, fortran, columns])
+        identity = [origin, offset, dtype.str, fortran, columns]
+        super().__init__(file, [0, rows], width, dtype if wanted is None else wanted, identity)
         self._offset, self._stored, self._prefix = offset, dtype, prefix
         self._gathered = columns != fortran  # a sample's numbers lie far apart
         self._lines, self._line_items = (width, rows) if self._gathered else (rows, width)
@@ -42,10 +49,10 @@ class BinarySource(FileSource):
         self._reversed = features[::-1] if fortran and len(features) > 1 else None
         if self._gathered:
             self.chunk_bytes = max(GATHER_BYTES, 64 * width * dtype.itemsize)
-        if self.end > file.entry.size:
+        if self.end > self._data.entry.size:
             raise file.damaged(
                 f"its header claims {rows:,} rows of {width:,} numbers, which end at byte "
-                f"{self.end:,}, but the file ends at byte {file.entry.size:,}"
+                f"{self.end:,}, but the file ends at byte {self._data.entry.size:,}"
             )
 
     @property
@@ -85,13 +92,14 @@ class BinarySource(FileSource):
                 self._fetch(((at, count * size) for at in starts), count * size)
             ):
                 band[line, :count] = np.frombuffer(data, self._stored)
-            yield band[:, :count].T
+            for row in range(0, count, self.piece_rows()):  # converted while in cache
+                yield band[:, row : min(row + self.piece_rows(), count)].T
 
     def _fetch(self, spans: Iterator[tuple[int, int]], typical: int) -> Iterator[memoryview]:
-        place = self.file.place
+        place = self._data.place
         requests = (Request(place.name, self._offset + start, length) for start, length in spans)
         for fetched in place.parent.fetch(requests, typical):
-            self.file.check_unchanged(fetched.entry if fetched else None)
+            self._data.check_unchanged(fetched.entry if fetched else None)
             assert fetched
             yield fetched.data
 

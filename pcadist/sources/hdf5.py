@@ -21,6 +21,7 @@ from pcadist.sources.base import (
 )
 from pcadist.sources.binary import BinarySource
 from pcadist.sources.files import File, FileSource
+from pcadist.sources.hdf5_chunks import ChunkReader, plain_filters
 from pcadist.sources.memory import ArraySource
 
 BLOCK_BYTES = 8 << 20
@@ -37,7 +38,7 @@ def _open(file: File) -> Iterator[Any]:
 
 
 class Hdf5Source(FileSource):
-    """A dataset that only the library can read: chunked, perhaps compressed, or text."""
+    """A dataset that is chunked, perhaps compressed, or of a type that only the library reads."""
 
     def __init__(
         self, file: File, dataset: Any, columns: bool, matlab: bool, names: bool = False
@@ -56,8 +57,11 @@ class Hdf5Source(FileSource):
         super().__init__(
             file, bounds, width, NAMES if names else dataset.dtype, [self._path, columns]
         )
+        self._filters = None
+        if not names and _is_standard(dataset) and _is_whole(dataset):
+            self._filters = plain_filters(dataset)
         self.band_bytes = min(step, rows) * row_bytes
-        self.chunk_bytes += 2 * math.prod(dataset.chunks or ()) * dataset.dtype.itemsize
+        self.chunk_bytes += 3 * math.prod(dataset.chunks or ()) * dataset.dtype.itemsize
 
     def read(self, reading: Reading) -> Iterator[np.ndarray]:
         step = (
@@ -66,11 +70,15 @@ class Hdf5Source(FileSource):
             else self.rows
         )
         with _open(self.file) as root:
-            dataset = root[self._path]
+            dataset, axis = root[self._path], self._stored_axis
+            fetch = (
+                (lambda start, stop: dataset[(slice(None),) * axis + (slice(start, stop),)])
+                if self._filters is None
+                else ChunkReader(dataset, axis, self._filters)
+            )
             for first, last, _ in self.blocks:
                 for start in range(first, last, step):
-                    span = slice(start, min(start + step, last))
-                    stored = dataset[(slice(None),) * self._stored_axis + (span,)]
+                    stored = fetch(start, min(start + step, last))
                     self.file.check_unchanged()
                     rows = np.moveaxis(stored.T if self._matlab else stored, self._axis, 0)
                     rows = rows.reshape(len(rows), -1)
@@ -106,11 +114,8 @@ def open_hdf5(file: File, options: ReadOptions, matlab: bool = False) -> Source:
         matrix_shape(f"{name} in {file}", shapes[name], dataset.dtype, columns)
         _check_whole(file, dataset, options)
         source: Source
-        offset, standard = (
-            dataset.id.get_offset(),
-            dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype),
-        )
-        if offset is not None and standard and dataset.id.get_storage_size():
+        offset = dataset.id.get_offset()
+        if offset is not None and _is_standard(dataset) and dataset.id.get_storage_size():
             source = BinarySource(
                 file, offset, shapes[name], dataset.dtype, options, fortran=matlab
             )
@@ -148,18 +153,23 @@ def _check_whole(file: File, dataset: Any, options: ReadOptions) -> None:
             f"{dataset.name} in {file} keeps its numbers in other files, where a loss would read "
             "as zeros. Give those files as the source."
         )
-    if dataset.chunks:
-        grid = math.prod(
-            -(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
-        )
-        whole = dataset.id.get_num_chunks() == grid
-    else:
-        whole = dataset.id.get_storage_size() > 0
-    if not whole and options.missing_chunks == "error":
+    if not _is_whole(dataset) and options.missing_chunks == "error":
         raise InputError(
             f"Some chunks of {dataset.name} in {file} were never written. Write the file again or, "
             "if they stand for the fill value, pass --missing-chunks fill."
         )
+
+
+def _is_whole(dataset: Any) -> bool:
+    if not dataset.chunks:
+        return bool(dataset.id.get_storage_size())
+    grid = (-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+    return bool(dataset.id.get_num_chunks() == math.prod(grid))
+
+
+def _is_standard(dataset: Any) -> bool:
+    """Whether its stored bytes are NumPy's."""
+    return bool(dataset.id.get_type() == require("h5py", "formats").h5t.py_create(dataset.dtype))
 
 
 def _is_matlab_text(dataset: Any) -> bool:

@@ -2,16 +2,19 @@
 
 import struct
 import zipfile
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import IO
 
 import numpy as np
+from isal import isal_zlib
 
 from pcadist.options import ReadOptions
 from pcadist.sources.base import Source, choose_ids, choose_matrix, matrix_shape, token_of
 from pcadist.sources.binary import BinarySource, read_npy_header
-from pcadist.sources.files import SPOOL_BYTES, File, SpooledSource
+from pcadist.sources.files import File
 from pcadist.sources.memory import ArraySource
+from pcadist.sources.unpacking import STEP_BYTES, inflate, unpack
 from pcadist.storage.artefacts import Shelf
 
 
@@ -28,27 +31,22 @@ def open_npz(file: File, options: ReadOptions, scratch: Callable[[], Shelf]) -> 
         shape, fortran, dtype = headers[name]
         rows, width = matrix_shape(f"{name} in {file}", shape, dtype, columns)
         info = archive.getinfo(name + ".npy")
-        source: Source
         with archive.open(info) as member:
             read_npy_header(member)
-            header_bytes = member.tell()
-            if header_bytes + rows * width * dtype.itemsize != info.file_size:
+            offset, copy = member.tell(), None
+            if offset + rows * width * dtype.itemsize != info.file_size:
                 raise file.damaged(
                     f"the header of {name} claims {shape}, which is not what it holds"
                 )
-            if info.compress_type == zipfile.ZIP_STORED:
-                while member.read(1 << 20):  # zipfile compares the checksum at the end
-                    pass
-                stream.seek(info.header_offset + 26)
-                start = info.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))
-                source = BinarySource(
-                    file, start + header_bytes, shape, dtype, options, fortran=fortran
-                )
-            else:
-                pieces = _inflate(member, shape, fortran, dtype, columns)
-                source = SpooledSource(
-                    file, scratch(), ((piece, None) for piece in pieces), [name, columns]
-                )
+        stream.seek(info.header_offset + 26)
+        start = stream.seek(sum(struct.unpack("<HH", stream.read(4))), 1)
+        pieces = _checked(_contents(stream, archive, info), info)
+        if info.compress_type == zipfile.ZIP_STORED:
+            deque(pieces, 0)
+            offset += start
+        else:
+            copy = unpack(pieces, scratch()), start
+        source = BinarySource(file, offset, shape, dtype, options, fortran=fortran, copy=copy)
         beside = {other: each[2] for other, each in headers.items() if each[0] == (rows,)}
         text = [other for other, each in beside.items() if each.kind in "SUO"]
         if chosen := choose_ids(str(file), list(beside), text, options.id_column):
@@ -64,13 +62,24 @@ def open_npz(file: File, options: ReadOptions, scratch: Callable[[], Shelf]) -> 
     return source
 
 
-def _inflate(
-    member: IO[bytes], shape: tuple[int, ...], fortran: bool, dtype: np.dtype, columns: bool
-) -> Iterator[np.ndarray]:
-    if fortran or columns:  # no row is whole before the end
-        array = np.frombuffer(member.read(), dtype).reshape(shape, order="F" if fortran else "C")
-        yield np.moveaxis(array, -1, 0) if columns else array
+def _contents(
+    stream: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo
+) -> Iterator[bytes]:
+    """The member at which the stream stands. zipfile is several times slower on NumPy's two kinds."""
+    if info.compress_type == zipfile.ZIP_DEFLATED:
+        yield from inflate(stream, info.file_size, bare=True)
         return
-    row_bytes = int(np.prod(shape[1:])) * dtype.itemsize
-    while data := member.read(max(1, SPOOL_BYTES // row_bytes) * row_bytes):
-        yield np.frombuffer(data, dtype).reshape(-1, *shape[1:])
+    member = stream if info.compress_type == zipfile.ZIP_STORED else archive.open(info)
+    for left in range(info.file_size, 0, -STEP_BYTES):
+        if not (piece := member.read(min(left, STEP_BYTES))):
+            return
+        yield piece
+
+
+def _checked(pieces: Iterator[bytes], info: zipfile.ZipInfo) -> Iterator[bytes]:
+    checksum = 0
+    for piece in pieces:
+        checksum = isal_zlib.crc32(piece, checksum)
+        yield piece
+    if checksum != info.CRC:
+        raise ValueError(f"{info.filename} fails its CRC")

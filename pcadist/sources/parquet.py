@@ -20,7 +20,7 @@ def _open(file: File) -> Iterator[Any]:
         # With a buffer, a row group is read page by page, however large it is.
         yield parquet.ParquetFile(
             stream if file.place.is_remote else file.place.url,
-            buffer_size=4 << 20,
+            buffer_size=4 << 20 if file.place.is_remote else 1 << 16,
             pre_buffer=False,
             page_checksum_verification=True,
         )
@@ -57,9 +57,11 @@ class ParquetSource(FileSource):
             return as_names(
                 np.array(["" if name is None else name for name in column.to_pylist()], object)
             )
-        present = column.is_valid().to_numpy(zero_copy_only=False)
+        present = np.ones(len(column), bool)
+        if column.null_count:
+            present = column.is_valid().to_numpy(zero_copy_only=False)
         if hasattr(column, "offsets"):
-            widths = np.diff(column.offsets.to_numpy())
+            widths = np.diff(_numbers(column.offsets))
             if (wrong := np.flatnonzero(present & (widths != self.width))).size:
                 raise mixed_widths(self.file, first + wrong[0], widths[wrong[0]], self.width)
         values = column.flatten()
@@ -68,12 +70,17 @@ class ParquetSource(FileSource):
                 f"{self.name} has null values in rows {first} to {first + len(column) - 1}. Remove "
                 "them, or store floats, where --invalid skip can leave them out."
             )
-        rows: np.ndarray = values.to_numpy(zero_copy_only=False).reshape(-1, self.width)
+        rows = _numbers(values).reshape(-1, self.width)
         if present.all():
             return rows
         padded = np.full((len(column), self.width), np.nan, self.dtype)
         padded[present] = rows
         return padded
+
+
+def _numbers(array: Any) -> np.ndarray:
+    # to_numpy, which makes nulls NaN, also imports pandas: a quarter of a second.
+    return array.to_numpy(zero_copy_only=False) if array.null_count else np.from_dlpack(array)
 
 
 def open_parquet(file: File, options: ReadOptions) -> Source:
@@ -100,7 +107,7 @@ def open_parquet(file: File, options: ReadOptions) -> Source:
             raise InputError(
                 f"{name} in {file} is empty, or begins with an empty list. Mend the file."
             )
-        dtype = arrow.array([], lists[name]).to_numpy().dtype
+        dtype = np.dtype(lists[name].to_pandas_dtype())
         source = ParquetSource(file, table, name, width, dtype)
     source.ids = open_parquet_ids(file, options)
     return source

@@ -1,9 +1,11 @@
 """CSV, TSV and space-separated text, parsed once by Arrow into scratch storage."""
 
 import io
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any
 
 import numpy as np
@@ -15,7 +17,8 @@ from pcadist.sources.files import File, SpooledSource
 from pcadist.sources.text_dialect import BLANKS, Dialect, detect, line_error
 from pcadist.storage.artefacts import Shelf
 
-BATCH_CHARACTERS = 16 << 20
+BATCH_CHARACTERS = 4 << 20
+PARSERS = 3
 MAX_LINE = 16 << 20
 SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 1 << 19
@@ -75,29 +78,35 @@ def _batches(file: File, text: IO[str]) -> Iterator[str]:
 
 
 def _parse(file: File, dialect: Dialect, batches: Iterator[str]) -> Iterator[Piece]:
-    import pyarrow
+    """A few batches are parsed ahead, while the caller stores the earlier ones."""
+    line = dialect.skipped_lines + 1
+    with ThreadPoolExecutor(PARSERS) as pool:
+        started = ((batch, pool.submit(_parse_batch, dialect, batch)) for batch in batches)
+        ahead = deque(islice(started, PARSERS))
+        while ahead:
+            batch, parsing = ahead.popleft()
+            if (pieces := parsing.result()) is None:
+                raise _diagnose(file, dialect, batch, line)
+            ahead.extend(islice(started, 1))
+            yield from pieces
+            line += batch.count("\n")
 
-    line, needs_tidying = dialect.skipped_lines + 1, False
-    for batch in batches:
-        table = None
-        if not needs_tidying:
-            table = _read_table(dialect, batch)
-            # Rows of nothing but separators parse as nulls, and must go.
-            needs_tidying = table is None or table.column(str(dialect.numbers[0])).null_count > 0
-        if needs_tidying:
-            tidied = "\n".join(filter(None, map(dialect.tidy, batch.split("\n"))))
-            table = _read_table(dialect, tidied) if tidied else pyarrow.table({})
-        if table is None:
-            raise _diagnose(file, dialect, batch, line)
-        for part in filter(len, table.to_batches()):
-            rows = (
-                part.select(list(map(str, dialect.numbers))).to_tensor(null_to_nan=True).to_numpy()
-            )
-            names = (
-                None if dialect.id_field is None else part.column(str(dialect.id_field)).to_pylist()
-            )
-            yield rows, names and [name.strip() for name in names]
-        line += batch.count("\n")
+
+def _parse_batch(dialect: Dialect, batch: str) -> list[Piece] | None:
+    table = _read_table(dialect, batch)
+    # Rows of nothing but separators parse as nulls, and must go.
+    if table is None or table.column(str(dialect.numbers[0])).null_count:
+        tidied = "\n".join(filter(None, map(dialect.tidy, batch.split("\n"))))
+        if not tidied:
+            return []
+        if (table := _read_table(dialect, tidied)) is None:
+            return None
+    pieces = []
+    for part in filter(len, table.to_batches()):
+        rows = part.select(list(map(str, dialect.numbers))).to_tensor(null_to_nan=True).to_numpy()
+        names = None if dialect.id_field is None else part.column(str(dialect.id_field)).to_pylist()
+        pieces.append((rows, names and [name.strip() for name in names]))
+    return pieces
 
 
 def _refusing_totals(file: File, pieces: Iterator[Piece]) -> Iterator[Piece]:
@@ -122,12 +131,14 @@ def _read_table(dialect: Dialect, batch: str) -> Any:
     types |= dict.fromkeys(map(str, dialect.empty), pyarrow.null())
     if dialect.id_field is not None:
         types[str(dialect.id_field)] = pyarrow.string()
+    data = batch.encode()
     try:
         return csv.read_csv(
-            pyarrow.BufferReader(batch.encode()),
+            pyarrow.BufferReader(data),
             csv.ReadOptions(
                 column_names=list(map(str, range(dialect.fields))),
-                block_size=max(BATCH_CHARACTERS // 4, 128 * dialect.fields),
+                block_size=len(data) + 1,
+                use_threads=False,
             ),
             csv.ParseOptions(delimiter=dialect.delimiter),
             csv.ConvertOptions(

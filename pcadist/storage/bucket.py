@@ -206,7 +206,7 @@ class BucketFolder(Folder):
         else:
             self.write_stream(key, views)
 
-    def write_stream(self, key: str, pieces: Iterable[Buffer]) -> None:
+    def write_stream(self, key: str, pieces: Iterable[Buffer], *, durable: bool = True) -> None:
         views = (memoryview(piece).cast("B") for piece in pieces)
         parts = (
             bytes(v[at : at + REQUEST_BYTES])

@@ -148,8 +148,8 @@ class DiskFolder(Folder):
     ) -> None:
         self._write(key, parts, durable, exclusive)
 
-    def write_stream(self, key: str, pieces: Iterable[Buffer]) -> None:
-        self._write(key, pieces, durable=True, exclusive=False)
+    def write_stream(self, key: str, pieces: Iterable[Buffer], *, durable: bool = True) -> None:
+        self._write(key, pieces, durable, exclusive=False)
 
     def _write(self, key: str, parts: Iterable[Buffer], durable: bool, exclusive: bool) -> None:
         path = self._make_way(key)

@@ -139,8 +139,8 @@ class Folder(Readable):
         """Store an object whole or not at all. With `exclusive`, raises FileExistsError."""
 
     @abstractmethod
-    def write_stream(self, key: str, pieces: Iterable[Buffer]) -> None:
-        """Like a durable `write`, for an object too large to hold."""
+    def write_stream(self, key: str, pieces: Iterable[Buffer], *, durable: bool = True) -> None:
+        """Like `write`, for an object too large to hold."""
 
     @abstractmethod
     def copy_from(self, origin: "Folder", keys: Iterable[str]) -> None:

@@ -1,0 +1,30 @@
+"""Compressed streams inside a file, unpacked once to scratch storage and read there in parallel."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from isal import isal_zlib
+
+from pcadist.sources.files import File
+from pcadist.storage.artefacts import Shelf
+
+STEP_BYTES = 1 << 20
+
+
+def inflate(stream: IO[bytes], most: int, *, bare: bool = False) -> Iterator[bytes]:
+    """The zlib stream that starts here or, if `bare`, one without header and checksum."""
+    inflater = isal_zlib.decompressobj(-15 if bare else 15)
+    while not inflater.eof:
+        packed = inflater.unconsumed_tail or stream.read(STEP_BYTES)
+        piece = inflater.decompress(packed, 2 * STEP_BYTES)
+        most -= len(piece)
+        if most < 0 or not (packed or piece or inflater.eof):
+            raise ValueError("it does not unpack to the size in its header")
+        yield piece
+
+
+def unpack(pieces: Iterable[bytes], shelf: Shelf) -> File:
+    name = f"unpacked-{secrets.token_hex(8)}"
+    shelf.folder.write_stream(name, pieces, durable=False)
+    return File(shelf.folder / name)
