@@ -26,6 +26,7 @@ from benchmarks.harness import (
 from pcadist.sklearn import PCA
 
 ROWS, WIDTH, COMPONENTS = 1_000_000, 320, 48
+COLUMN_CHUNKS = 7813, 5  # what h5py chooses for this shape
 
 
 def write_hdf5(path, rows, **layout):
@@ -63,7 +64,8 @@ FORMATS = {
         FROM_FILE,
     ),
     "a.h5": (write_hdf5, FROM_HDF5),
-    "chunked.h5": (lambda path, rows: write_hdf5(path, rows, chunks=True), FROM_HDF5),
+    "rows.h5": (lambda path, rows: write_hdf5(path, rows, chunks=(1000, WIDTH)), FROM_HDF5),
+    "columns.h5": (lambda path, rows: write_hdf5(path, rows, chunks=COLUMN_CHUNKS), FROM_HDF5),
     "gzip.h5": (
         lambda path, rows: write_hdf5(path, rows, compression="gzip", compression_opts=1),
         FROM_HDF5,
@@ -94,9 +96,10 @@ def formats():
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             write(path, data.descriptors(ROWS, WIDTH))
+        chunks = COLUMN_CHUNKS if name == "columns.h5" else None
         figures = {
             "seconds": reduce_seconds(path),
-            "zarr": reduce_seconds(data.archive(ROWS, WIDTH, codec="raw")),
+            "zarr": reduce_seconds(data.archive(ROWS, WIDTH, codec="raw", chunks=chunks)),
         }
         script = python(f"import sys; path = sys.argv[1]; {reader}", path)
         record(

@@ -1,7 +1,8 @@
 """Compressed streams inside a file, unpacked once to scratch storage and read there in parallel."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 from isal import isal_zlib
@@ -24,7 +25,16 @@ def inflate(stream: IO[bytes], most: int, *, bare: bool = False) -> Iterator[byt
         yield piece
 
 
-def unpack(pieces: Iterable[bytes], shelf: Shelf) -> File:
+def unpack(pieces: Iterator[bytes], shelf: Shelf) -> File:
+    """Each piece is stored while the next is being inflated."""
+
+    def ahead() -> Iterator[bytes]:
+        coming = background.submit(next, pieces, None)
+        while (piece := coming.result()) is not None:
+            coming = background.submit(next, pieces, None)
+            yield piece
+
     name = f"unpacked-{secrets.token_hex(8)}"
-    shelf.folder.write_stream(name, pieces, durable=False)
+    with ThreadPoolExecutor(1) as background:
+        shelf.folder.write_stream(name, ahead(), durable=False)
     return File(shelf.folder / name)
