@@ -26,7 +26,9 @@ class Multiplier:
     def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """left @ rightᵀ, valid until the next call."""
         out = self._buffer("out", 0, (len(left), len(right)), left)
-        self._multiply(left, right, out, 0)
+        with np.errstate():
+            np.setbufsize(SMALLEST // 2)  # NumPy copies rows that are shorter than its buffer
+            self._multiply(left, right, out, 0)
         return out
 
     def _buffer(

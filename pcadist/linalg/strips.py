@@ -94,9 +94,11 @@ class Strip:
                 self._add(block, top + row, first + column)
 
     def _add(self, block: np.ndarray, row: int, column: int) -> None:
-        for top, panel in self.panels():
-            if row <= top < row + len(block):
-                panel[:, column - top :][:, : block.shape[1]] += block[top - row :][:PANEL]
+        with np.errstate():
+            np.setbufsize(PANEL)  # NumPy copies rows that are shorter than its buffer
+            for top, panel in self.panels():
+                if row <= top < row + len(block):
+                    panel[:, column - top :][:, : block.shape[1]] += block[top - row :][:PANEL]
 
     def multiply(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """Add to `out` this strip's share of vectors @ matrix, its mirror image included."""
