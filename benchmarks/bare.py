@@ -6,6 +6,7 @@ python -m benchmarks.bare SOURCE FOLDER READS FLOPS32 FLOPS64 BYTES
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import zarr
@@ -17,6 +18,21 @@ CORES = len(os.sched_getaffinity(0))
 def on_every_core(function, items):
     with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
         list(pool.map(function, items))
+
+
+def decode_pictures(folder):
+    from PIL import Image
+
+    on_every_core(lambda path: Image.open(path).convert("L").size, list(Path(folder).iterdir()))
+
+
+def draw_plots(folder):
+    from matplotlib.figure import Figure
+
+    for name in ("spectrum", "cumulative", "components", "data"):
+        figure = Figure(figsize=(6, 3.4), dpi=160, layout="constrained")
+        figure.subplots().plot(range(50))
+        figure.savefig(f"{folder}/{name}.png")
 
 
 def read(source, passes):
@@ -58,7 +74,12 @@ def write(folder, count):
 
 
 def job(source, folder, reads, flops32, flops64, written):
-    read(source, reads)
+    if Path(source).name == "pictures":
+        decode_pictures(source)
+    elif Path(source).name == "page.html":
+        draw_plots(folder)
+    else:
+        read(source, reads)
     multiply(flops32, "f4")
     multiply(flops64, "f8")
     write(folder, written)

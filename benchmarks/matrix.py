@@ -22,7 +22,7 @@ from benchmarks.harness import (
     timed,
     warm,
 )
-from pcadist.options import flag, option_names
+from pcadist.options import EvaluateOptions, flag, option_names
 from pcadist.registry import JOBS, job
 from tests.support import draw_picture
 
@@ -50,6 +50,7 @@ class Case:
     reads: int = 2
     flops: object = lambda d, k: d * d + 2 * d * k
     written: object = lambda d, k: 4 * k
+    pool_flops: object = lambda d, k: 0  # for each row that evaluate searches
     reading: str = "source"
     wide: bool = False  # float64 arithmetic
 
@@ -102,10 +103,22 @@ CASES = {
         reading="reduced",
     ),
     "evaluate": Case(
-        "evaluate", "source", {"components": "k"}, flops=lambda d, k: d * d, written=nothing
+        "evaluate",
+        "source",
+        {"components": "k"},
+        flops=lambda d, k: d * d,
+        written=nothing,
+        # Unreduced, and six settings for each of the sizes, which sum to about 2.5 k.
+        pool_flops=lambda d, k: 2 * EvaluateOptions.queries * (d + 15 * k),
     ),
-    "describe pixels": Case("describe", "pictures out", {"method": "pixels"}, **IDLE),
-    "report": Case("report", "reduced page.html", **IDLE),
+    "describe pixels": Case(
+        "describe",
+        "pictures out",
+        {"method": "pixels"},
+        reading="pictures",
+        **IDLE | {"written": lambda d, k: 4 * 128 * 96 // 300},
+    ),
+    "report": Case("report", "reduced page.html", reading="page.html", **IDLE),
     "convert": Case("convert", "reduced new.vt", **IDLE),
     "info": Case("info", "reduced", **IDLE),
     "--variance": reduce(components=None, variance=0.73),
@@ -203,6 +216,7 @@ class Bench:
             flops, written = (
                 self.rows * cost(self.width, self.count) for cost in (case.flops, case.written)
             )
+            flops += min(self.rows, EvaluateOptions.pool) * case.pool_flops(self.width, self.count)
             costs = (
                 place(case.reading),
                 fresh,

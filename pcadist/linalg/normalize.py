@@ -20,16 +20,17 @@ def check_width(steps: Sequence[str], width: int) -> None:
 def normalize(rows: np.ndarray, steps: Sequence[str], out: np.ndarray) -> np.ndarray:
     """Apply the steps in order, into the contiguous array `out`."""
     np.copyto(out, rows, casting="unsafe")
-    for step in steps:
+    for number, step in enumerate(steps):
         if step == "l2":
             scale_to_unit_length(out)
         elif step.startswith("intra:"):
             scale_to_unit_length(out.reshape(-1, _block_size(step)))
         else:
-            roots = np.abs(out) if out.min(initial=0) < 0 else out
-            np.sqrt(roots, out=roots)
-            if roots is not out:
-                np.copysign(roots, out, out=out)
+            if out.min(initial=0) < 0:
+                signs = out.copy() if number or np.may_share_memory(rows, out) else rows
+                np.copysign(np.sqrt(np.abs(out, out=out), out=out), signs, out=out)
+            else:
+                np.sqrt(out, out=out)
             if step == "rootsift":  # √(x / ‖x‖₁) is √x at unit length
                 scale_to_unit_length(out)
     return out
