@@ -57,10 +57,12 @@ def search():
             [match["row"] for match in each["matches"]] for each in index.search(queries).results
         ]
         assert np.mean(flat.search(projected, 10)[1] == ours) > 0.995
-        figures = {
-            "seconds": round(stopwatch(lambda: index.search(queries), 5), 2),
-            "peer": round(stopwatch(lambda: flat.search(projected, 10), 5), 2),
+        calls = {
+            "seconds": lambda: index.search(queries),
+            "peer": lambda: flat.search(projected, 10),
         }
+        turns = [list(map(stopwatch, calls.values())) for _ in range(9)]
+    figures = dict(zip(calls, np.median(turns, axis=0).round(2).tolist(), strict=True))
     record("retrieval", "1,000 queries on 1M x 128, beside faiss's IndexFlatL2 in memory", figures)
 
 
