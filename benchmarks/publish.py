@@ -28,7 +28,8 @@ def headline(cases):
     yield "Input", "Tool", "Seconds", "Against pcadist", "Peak GB", "Error"
     for name, tools in cases.items():
         ours = tools["pcadist"]["seconds"]
-        for tool, each in sorted(tools.items(), key=lambda pair: pair[1]["seconds"]):
+        for tool in sorted(tools, key=lambda tool: (tool != "pcadist", tools[tool]["seconds"])):
+            each = tools[tool]
             over = "" if each["finished"] else "over "
             yield (
                 title(name) if tool == "pcadist" else "",

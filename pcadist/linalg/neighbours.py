@@ -8,8 +8,8 @@ import numpy as np
 from pcadist.linalg.precision import SAFE_SQUARES
 
 # A block of scores stays in cache between the product and its inspection.
-QUERY_BLOCK = 512
-ROW_BLOCK = 1024
+QUERY_BLOCK = 1024
+ROW_BLOCK = 768
 NOBODY = np.iinfo(np.int64).max
 
 

@@ -126,12 +126,14 @@ def _of_pictures(job: Job, index: Generation, pictures: list[Picture]) -> _Queri
 
 def _nearest(job: Job, vectors: Source, queries: np.ndarray, top: int) -> Nearest:
     task_bytes = (
-        16 * MB + 24 * queries.size + 160 * len(queries) * top + 32 * ROW_BLOCK * vectors.width
+        24 * MB + 24 * queries.size + 160 * len(queries) * top + 32 * ROW_BLOCK * vectors.width
     )
     job.count_rows(vectors.rows)
+    # Understated, for few and long tasks: each begins with no distance to rule rows out by.
+    flops = queries.size / 4
     nearest: list[Nearest] = scan(
         job.runner, "Searching", vectors, _search, queries, top,
-        task_bytes=task_bytes, flops_a_row=queries.size, merge=merge_nearest,
+        task_bytes=task_bytes, flops_a_row=flops, merge=merge_nearest,
     )  # fmt: skip
     return nearest[0]
 
