@@ -33,9 +33,9 @@ def _call(threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
 class ThreadRunner(Runner):
     def __init__(self, options: RunOptions) -> None:
         self._options = options
-        # BLAS counts the machine's cores, not those that a cgroup or Slurm has granted.
         self._granted = resources.cores()
         self._cores = min(self.machine.threads, self._granted)
+        # BLAS counts the machine's cores, not those that a cgroup or Slurm has granted.
         self._limit = blas().limit(limits=self._cores)
 
     @cached_property

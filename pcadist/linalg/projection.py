@@ -42,8 +42,9 @@ class Centring:
     ) -> None:
         """`lost` is what even float64 could not hold of the mean."""
         self.steps, self.precision = steps, precision
-        self._shift = Shift(mean.astype(precision))
-        remainder = (mean - mean.astype(precision)) + lost
+        rounded = mean.astype(precision)
+        self._shift = Shift(rounded)
+        remainder = (mean - rounded) + lost
         # What rounding took from the mean only counts where it exceeds the rows' own rounding.
         counts = np.any(np.abs(remainder) > np.finfo(precision).eps * deviation)
         self._remainder = remainder.astype(precision) if counts else None

@@ -41,8 +41,15 @@ class Hdf5Source(FileSource):
     """A dataset that is chunked, perhaps compressed, or of a type that only the library reads."""
 
     def __init__(
-        self, file: File, dataset: Any, columns: bool, matlab: bool, names: bool = False
+        self,
+        file: File,
+        dataset: Any,
+        columns: bool,
+        matlab: bool,
+        names: bool = False,
+        filters: list[int] | None = None,
     ) -> None:
+        """With `filters`, chunks are decoded outside the library."""
         shape = dataset.shape[::-1] if matlab else dataset.shape
         rows, width = (
             (dataset.size, 1) if names else matrix_shape(str(file), shape, dataset.dtype, columns)
@@ -57,9 +64,7 @@ class Hdf5Source(FileSource):
         super().__init__(
             file, bounds, width, NAMES if names else dataset.dtype, [self._path, columns]
         )
-        self._filters = None
-        if not names and _is_standard(dataset) and _is_whole(dataset):
-            self._filters = plain_filters(dataset)
+        self._filters = filters
         self.band_bytes = min(step, rows) * row_bytes
         self.chunk_bytes += 3 * math.prod(dataset.chunks or ()) * dataset.dtype.itemsize
 
@@ -112,15 +117,17 @@ def open_hdf5(file: File, options: ReadOptions, matlab: bool = False) -> Source:
         name = choose_matrix(str(file), shapes, options.dataset)
         dataset = datasets.pop(name)
         matrix_shape(f"{name} in {file}", shapes[name], dataset.dtype, columns)
-        _check_whole(file, dataset, options)
+        whole = _check_whole(file, dataset, options)
         source: Source
         offset = dataset.id.get_offset()
-        if offset is not None and _is_standard(dataset) and dataset.id.get_storage_size():
+        direct = whole and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+        if direct and offset is not None:
             source = BinarySource(
                 file, offset, shapes[name], dataset.dtype, options, fortran=matlab
             )
         else:
-            source = Hdf5Source(file, dataset, columns, matlab)
+            filters = plain_filters(dataset) if direct else None
+            source = Hdf5Source(file, dataset, columns, matlab, filters=filters)
         beside = {
             other: each
             for other, each in datasets.items()
@@ -147,17 +154,20 @@ def open_hdf5(file: File, options: ReadOptions, matlab: bool = False) -> Source:
     return source
 
 
-def _check_whole(file: File, dataset: Any, options: ReadOptions) -> None:
+def _check_whole(file: File, dataset: Any, options: ReadOptions) -> bool:
+    """Whether every chunk was written. Unless absent ones may be filled, they must be."""
     if dataset.is_virtual or dataset.external:
         raise InputError(
             f"{dataset.name} in {file} keeps its numbers in other files, where a loss would read "
             "as zeros. Give those files as the source."
         )
-    if not _is_whole(dataset) and options.missing_chunks == "error":
+    whole = _is_whole(dataset)
+    if not whole and options.missing_chunks == "error":
         raise InputError(
             f"Some chunks of {dataset.name} in {file} were never written. Write the file again or, "
             "if they stand for the fill value, pass --missing-chunks fill."
         )
+    return whole
 
 
 def _is_whole(dataset: Any) -> bool:
@@ -165,11 +175,6 @@ def _is_whole(dataset: Any) -> bool:
         return bool(dataset.id.get_storage_size())
     grid = (-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
     return bool(dataset.id.get_num_chunks() == math.prod(grid))
-
-
-def _is_standard(dataset: Any) -> bool:
-    """Whether its stored bytes are NumPy's."""
-    return bool(dataset.id.get_type() == require("h5py", "formats").h5t.py_create(dataset.dtype))
 
 
 def _is_matlab_text(dataset: Any) -> bool:

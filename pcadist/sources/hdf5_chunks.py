@@ -1,10 +1,12 @@
 """HDF5 chunks decoded outside the library, which lets only one thread in at a time."""
 
+import io
 import itertools
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
+
+from pcadist.sources.unpacking import inflate
 
 _DEFLATE, _SHUFFLE = 1, 2
 
@@ -55,9 +57,7 @@ class ChunkReader:
         skipped, data = fetch(corner) if self._filters else fetch(corner, out=raw)
         filters = [each for at, each in enumerate(self._filters) if not skipped >> at & 1]
         if _DEFLATE in filters:
-            inflater = isal_zlib.decompressobj()
-            data = inflater.decompress(data, len(raw) + 1)
-            data = data if inflater.eof else b""
+            data = b"".join(inflate(io.BytesIO(data), len(raw)))
         if len(data) != len(raw):
             raise ValueError(f"the chunk at {corner} is not whole")
         if _SHUFFLE not in filters:

@@ -65,7 +65,7 @@ def open_npz(file: File, options: ReadOptions, scratch: Callable[[], Shelf]) -> 
 def _contents(
     stream: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo
 ) -> Iterator[bytes]:
-    """The member at which the stream stands. zipfile is several times slower on NumPy's two kinds."""
+    """The member at which the stream stands. zipfile is slower on NumPy's two kinds."""
     if info.compress_type == zipfile.ZIP_DEFLATED:
         yield from inflate(stream, info.file_size, bare=True)
         return
