@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.io
 
 import pcadist
 from tests import test_formats, test_text
@@ -21,6 +23,9 @@ TARGETS = {
             "a.fvecs",
             "a.fbin",
             "named.npz",
+            "named-packed.npz",
+            "plain.mat",
+            "packed.mat",
             "excel.csv",
             "titled.csv",
             "aligned.txt",
@@ -38,6 +43,9 @@ TARGETS = {
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_mutations(name):
+    np.savez_compressed("named-packed.npz", x=make_rows(20, 3))
+    for file in ("plain.mat", "packed.mat"):
+        scipy.io.savemat(file, {"X": make_rows(20, 3)}, do_compression=file == "packed.mat")
     for each in ("a.npy", "a.fvecs", "a.fbin", "named.npz"):
         test_formats.written(each)
     for each, text in test_text.SAME.items():
