@@ -1,8 +1,10 @@
 """How much of this machine the process may use."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
@@ -13,10 +15,11 @@ from pcadist.errors import InputError
 
 # Dask pauses a worker at this share of its limit; a cgroup also charges the page cache.
 USABLE_SHARE = 0.8
+LOOK_UP_SECONDS = 5
 
 
 def cores() -> int:
-    count: int = cpu_count()
+    count = _granted()[0]
     return min(count, int(os.environ.get("SLURM_CPUS_PER_TASK") or count))
 
 
@@ -29,7 +32,17 @@ def parse_size(size: str | int | None) -> int | None:
 
 def memory_limit() -> int:
     """The least of the machine's memory, the cgroup's limit and the Slurm allocation."""
-    return min(psutil.virtual_memory().total, *_cgroup_limits(), *_slurm_limits(), 2**63)
+    return min([_granted()[1], *_slurm_limits()])
+
+
+def _granted() -> tuple[int, int]:
+    """Cores and memory. Looking them up takes as long as a small fit, and they seldom change."""
+    return _look_up(time.monotonic() // LOOK_UP_SECONDS)
+
+
+@lru_cache(maxsize=1)
+def _look_up(period: float) -> tuple[int, int]:
+    return cpu_count(), min([psutil.virtual_memory().total, *_cgroup_limits()])
 
 
 def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:

@@ -35,9 +35,8 @@ def for_each(
     task_bytes: int,
 ) -> list[Any]:
     """The results of function(batch, *arguments), for work that reads no rows."""
-    graph = runner.graph(
-        label, plan_pass(Extent(len(batches), 1, FLOAT32), runner.machine, task_bytes, 0)
-    )
+    extent = Extent(len(batches), 1, FLOAT32, row_seconds=1.0)
+    graph = runner.graph(label, plan_pass(extent, runner.machine, task_bytes, 0))
     tasks = [graph.add(function, batch, *arguments) for batch in batches]
     graph.weights.update({task.key: len(batch) for task, batch in zip(tasks, batches, strict=True)})
     return runner.run(graph, tasks)

@@ -36,6 +36,9 @@ class Summarizer:
     def exactness(self) -> int:
         return 8 if self.plan.exact_bytes else self.plan.precision.itemsize
 
+    def name(self, source: Source, strip: Span, rows: Span) -> str:
+        return self.recipe.name(source, strip, rows, self.exactness) if self.shelf else ""
+
     def fetch(self, held: Held) -> Moments:
         if isinstance(held, Moments):
             return held
@@ -99,10 +102,10 @@ def _leaves(
 ) -> list[_Leaf]:
     segments = cover(source, how.recipe, strip, how.exactness, names)
     missing = sum(rows[1] - rows[0] for rows, name in segments if name is None)
-    task_rows = min(
-        graph.sweep.task_rows,
-        max(-(-missing * len(how.plan.strips) // slots), 4 * how.plan.tile_rows),
-    )
+    task_rows = graph.sweep.task_rows
+    if not graph.sweep.brief:
+        share = -(-missing * len(how.plan.strips) // slots)
+        task_rows = min(task_rows, max(share, 4 * how.plan.tile_rows))
     sweep = replace(
         graph.sweep, task_rows=min(task_rows, how.plan.kept_rows) if for_index else task_rows
     )
@@ -116,9 +119,7 @@ def _leaves(
         for span in filter(lambda span: span[0] < span[1], [(start, settled), (settled, stop)]):
             for rows in split(source, span, sweep, slots):
                 task = graph.read(_summarize, source.part(*rows), how, strip)
-                leaves.append(
-                    _Leaf(rows, how.recipe.name(source, strip, rows, how.exactness), task)
-                )
+                leaves.append(_Leaf(rows, how.name(source, strip, rows), task))
     return leaves
 
 
@@ -172,7 +173,7 @@ def _accumulator(source: Source, how: Summarizer, strip: Span) -> Accumulator:
 
 def _summarize(part: Source, pieces: Iterator[np.ndarray], how: Summarizer, strip: Span) -> Held:
     plan, recipe = how.plan, how.recipe
-    name = recipe.name(part, strip, (part.start, part.stop), how.exactness)
+    name = how.name(part, strip, (part.start, part.stop))
     if how.shelf and how.shelf.folder.holds(name):
         return name  # made by a worker that has died since
     accumulator = _accumulator(part, how, strip)
@@ -184,7 +185,7 @@ def _summarize(part: Source, pieces: Iterator[np.ndarray], how: Summarizer, stri
         """Store the rows so far as a segment of their own, in place of the last such."""
         nonlocal stored
         moments = replace(accumulator.moments(), skipped=skipped)
-        previous, stored = stored, recipe.name(part, strip, (part.start, position), how.exactness)
+        previous, stored = stored, how.name(part, strip, (part.start, position))
         how.store(moments, stored)
         if how.shelf and previous not in (None, stored):
             how.shelf.folder.delete([str(previous)])

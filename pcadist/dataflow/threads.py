@@ -49,6 +49,9 @@ class ThreadRunner(Runner):
         return Graph(label, sweep, _call)
 
     def compute(self, graph: Graph, keys: list[Any]) -> Mapping[Hashable, Any]:
+        if graph.sweep.brief and len(graph.tasks) == 1:
+            with progress.phase(graph.label, sum(graph.weights.values())), blas().limit(limits=1):
+                return {key: task() for key, task in graph.tasks.items()}
         threads = min(graph.sweep.threads, len(graph.weights) or len(graph.tasks))
         stop = threading.Event()
         pool = ThreadPoolExecutor(threads, "pcadist", lambda: setattr(this_thread, "stop", stop))

@@ -98,10 +98,10 @@ class TileAccumulator(Accumulator):
             return (np.ones(count) @ rows[:count])[None]
         groups = -(-count // PROBE_ROWS)
         rows[count : groups * PROBE_ROWS] = 0
-        grouped = rows[: groups * PROBE_ROWS].reshape(groups, 1, PROBE_ROWS, -1)
+        grouped = rows[: groups * PROBE_ROWS].reshape(groups, PROBE_ROWS, -1)
         weights = np.ones((groups, 1 + PROBES, PROBE_ROWS), np.float32)
-        np.matvec(grouped, self._probes, out=weights[:, 1:])
-        return np.vecmat(weights, grouped).sum(axis=0, dtype=np.float64)
+        np.matmul(self._probes, grouped.mT, out=weights[:, 1:])
+        return (weights @ grouped).sum(axis=0, dtype=np.float64)
 
     def _multiply_tile(self) -> None:
         if not self._filled:

@@ -6,26 +6,27 @@ import numpy as np
 
 from pcadist.linalg.normalize import normalize, scale_to_unit_length
 
+RUN = 16384  # NumPy copies rows that are shorter than its buffer
+
 
 class Shift:
     """Subtracts a vector from rows. NumPy is slow on short rows, so they are taken many as one."""
 
     def __init__(self, vector: np.ndarray) -> None:
         self._vector = vector
-        self._group = 64 if len(vector) <= 2048 else 1
-        self._repeated = np.tile(vector, self._group)
+        self._repeated = np.tile(vector, -(-RUN // len(vector)))
 
     def __call__(self, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
-        whole = len(rows) - len(rows) % self._group if out.flags.c_contiguous else 0
-        if whole and rows.dtype != out.dtype and np.can_cast(rows.dtype, out.dtype):
+        run = len(self._repeated)
+        many = rows.size > run and out.flags.c_contiguous
+        if many and rows.dtype != out.dtype and np.can_cast(rows.dtype, out.dtype):
             out[...] = rows  # faster than converting on the way
             rows = out
-        if whole and rows.flags.c_contiguous:
-            shape = -1, len(self._repeated)
-            np.subtract(rows[:whole].reshape(shape), self._repeated, out=out[:whole].reshape(shape))
-            np.subtract(rows[whole:], self._vector, out=out[whole:])
-        else:
-            np.subtract(rows, self._vector, out=out)
+        if not (many and rows.flags.c_contiguous):
+            return np.subtract(rows, self._vector, out=out)
+        given, made, rest = rows.reshape(-1), out.reshape(-1), rows.size % run
+        np.subtract(given[rest:].reshape(-1, run), self._repeated, out=made[rest:].reshape(-1, run))
+        np.subtract(given[:rest], self._repeated[:rest], out=made[:rest])
         return out
 
 

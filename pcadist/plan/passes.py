@@ -18,6 +18,7 @@ MAX_DECODES = 16
 FLOPS = 6e10  # a cautious guess at one core, used only to size tasks
 TASK_SECONDS = (1.0, 10.0)
 TASKS_A_SLOT = 32
+BRIEF_SECONDS = 0.01  # waking threads costs what they would save on so little work
 MAX_TASKS = 50_000
 
 Span = tuple[int, int]
@@ -83,6 +84,7 @@ class Pass:
     band_bytes: int
     task_rows: int
     peak_bytes: int
+    brief: bool  # so short that it is one task, which needs no thread of its own
 
 
 def human_bytes(count: float) -> str:
@@ -130,8 +132,9 @@ def plan_pass(
     # Long jobs get longer tasks, but enough of them for workers that join later.
     length = min(max(seconds / slots / TASKS_A_SLOT, TASK_SECONDS[0]), TASK_SECONDS[1])
     rounds = math.ceil(seconds / length / slots)
-    tasks = min(rounds * slots, MAX_TASKS, math.ceil(seconds / 0.002))
-    return Pass(threads, band, -(-extent.rows // tasks), fixed + threads * (task + band))
+    brief = seconds <= BRIEF_SECONDS and machine.in_driver and not extent.remote
+    tasks = 1 if brief else min(rounds * slots, MAX_TASKS, math.ceil(seconds / 0.002))
+    return Pass(threads, band, -(-extent.rows // tasks), fixed + threads * (task + band), brief)
 
 
 def plan_chunk_rows(

@@ -55,7 +55,7 @@ def plain_rows(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Those of a group's rows start:stop that can be had so: each piece, after its first row."""
     # A page that is not understood here may be sound all the same.
-    with suppress(LookupError, OSError, TypeError, ValueError, isal_zlib.error):
+    with suppress(LookupError, OSError, TypeError, ValueError):
         yield from _plain_rows(stream, metadata, group, leaf, width, start, stop)
 
 
