@@ -31,6 +31,11 @@ class Multiplier:
             self._multiply(left, right, out, 0)
         return out
 
+    def plainly(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The same in one call, which is syrk if both are one array."""
+        out = self._buffer("out", 0, (len(left), len(right)), left)
+        return np.matmul(left, right.T, out=out)
+
     def _buffer(
         self, name: str, level: int, shape: tuple[int, int], like: np.ndarray
     ) -> np.ndarray:

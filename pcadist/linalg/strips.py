@@ -20,6 +20,8 @@ from pcadist.linalg.products import Multiplier
 PANEL = 512
 # Products are formed this many columns at a time, so they are still in cache when added.
 PRODUCT_COLUMNS = 2048
+# A block on the diagonal up to this size is one syrk, which packs its rows the fewest times.
+WHOLE_BLOCK = 3 * PANEL
 
 
 def strip_cells(size: int, start: int, stop: int) -> int:
@@ -76,8 +78,8 @@ class Strip:
     ) -> None:
         """Add left @ rightᵀ on the diagonal, `skip` rows into the strip."""
         top = self.start + skip
-        if len(left) <= PANEL:  # stands alone, so that NumPy can call syrk on it
-            return self._add(multiply(left, right), top, top)
+        if len(left) <= WHOLE_BLOCK:
+            return self._add(multiply.plainly(left, right), top, top)
         half = -(-len(left) // (2 * PANEL)) * PANEL
         self.add_own_columns(left[:half], right[:half], multiply, skip)
         self.add_columns(left[:half], right[half:], top, top + half, multiply)
@@ -98,7 +100,8 @@ class Strip:
             np.setbufsize(PANEL)  # NumPy copies rows that are shorter than its buffer
             for top, panel in self.panels():
                 if row <= top < row + len(block):
-                    panel[:, column - top :][:, : block.shape[1]] += block[top - row :][:PANEL]
+                    upper = block[top - row :][:PANEL, max(top - column, 0) :]
+                    panel[:, max(column - top, 0) :][:, : upper.shape[1]] += upper
 
     def multiply(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """Add to `out` this strip's share of vectors @ matrix, its mirror image included."""

@@ -12,7 +12,7 @@ from pcadist.linalg import eigen, krylov
 from pcadist.linalg.gram import LIFT_PROBES
 from pcadist.linalg.precision import fits_float32
 from pcadist.linalg.products import SMALLEST, working_cells
-from pcadist.linalg.strips import PANEL, strip_cells
+from pcadist.linalg.strips import PANEL, WHOLE_BLOCK, strip_cells
 from pcadist.plan.passes import (
     BASE_BYTES,
     FLOAT32,
@@ -211,19 +211,20 @@ def plan_moments(
         strips = _even_strips(width, 2, lambda span: 8 * strip_cells(width, *span) <= most)
     strip = 8 * max(strip_cells(width, *span) for span in strips) if spill else whole
     # Beside the tile: normalised and gathered pieces, and the tile means that await settling.
-    buffers = (tile_rows + 64 + 2 * piece_rows) * row_bytes + 8 * 256 * width + min(whole, 12 * MB)
+    buffers = (tile_rows + 64 + 2 * piece_rows) * row_bytes + 8 * 256 * width
+    products = min(3 * whole, 12 * WHOLE_BLOCK**2)  # one in each precision
     edge = 0 if exact_bytes else _strassen_edge(width, tile_rows, precision, share // 8)
     buffers += 4 * working_cells(edge, tile_rows)
-    task = max(strip + buffers, 2 * strip + 8 * MB) + whole * exact_bytes
+    task = max(strip + buffers + products, 2 * strip + products) + whole * exact_bytes
     flops = 0 if diagonal else width**2 * precision.itemsize / 4
     waiting = 0 if spill else 16 * whole  # results in the merge tree
     sweep = plan_pass(extent, machine, task, flops, waiting)
     least_rows = STATE_RATIO * whole // extent.row_bytes
-    segments = -(-machine.processes * sweep.threads // len(strips))
-    sweep = replace(
-        sweep,
-        task_rows=max(sweep.task_rows, min(least_rows, -(-extent.rows // segments)) * (whole > MB)),
-    )
+    if whole > MB and sweep.task_rows < least_rows:
+        # Fewer segments, but still as many for one thread as for another.
+        at_once = -(-machine.processes * sweep.threads // len(strips))
+        segments = at_once * max(1, round(extent.rows / least_rows / at_once))
+        sweep = replace(sweep, task_rows=max(sweep.task_rows, -(-extent.rows // segments)))
     segments = -(-extent.rows // sweep.task_rows)
     return FitPlan(
         route="covariance",
@@ -256,7 +257,7 @@ def _plan_gram(extent: Extent, machine: Machine, precision: np.dtype, seconds: f
 
     def task_bytes(span: Span) -> int:
         band = span[1] - span[0]
-        products = strip_cells(size, *span) + working_cells(edge, extent.width) + 2 * MB
+        products = strip_cells(size, *span) + working_cells(edge, extent.width) + WHOLE_BLOCK**2
         return (band + tile_rows + piece_rows) * row_bytes + products * precision.itemsize
 
     def suits(span: Span) -> bool:

@@ -84,7 +84,7 @@ class Pass:
     band_bytes: int
     task_rows: int
     peak_bytes: int
-    brief: bool  # so short that it is one task, which needs no thread of its own
+    brief: bool = False  # so short that it is one task, which needs no thread of its own
 
 
 def human_bytes(count: float) -> str:
