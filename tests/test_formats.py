@@ -1,5 +1,7 @@
 """Every binary format, folders of them, and the ids beside the vectors."""
 
+import resource
+import subprocess
 import sys
 from pathlib import Path
 
@@ -199,6 +201,22 @@ def test_folders_and_globs_go_in_natural_order(cli, source):
     Path("parts/._part_1.npy").write_text("a resource fork")
     cli("ingest", source, "a.zarr")
     np.testing.assert_array_equal(read("a.zarr/descriptors"), rows)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.mat", "a.csv"])
+def test_failing_scratch_storage_is_not_blamed_on_the_file(name):
+    rows = make_rows(5000, 20)
+    np.savez_compressed("a.npz", rows)
+    scipy.io.savemat("a.mat", {"X": rows}, do_compression=True)
+    np.savetxt("a.csv", rows, delimiter=",")
+    done = subprocess.run(
+        [sys.executable, "-m", "pcadist", "fit", name, "m.npz"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert "File too large" in done.stderr and "damaged" not in done.stderr
 
 
 def test_containers_ask_when_in_doubt(cli):

@@ -1,6 +1,5 @@
 """What the single-file formats share."""
 
-import errno
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
@@ -46,8 +45,8 @@ class File:
             except PcadistError:
                 raise
             except Exception as error:
-                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                    raise  # of scratch storage: no fault of the file
+                if isinstance(error, OSError) and error.filename:
+                    raise  # of the place that it names, such as scratch storage
                 self.check_unchanged()
                 raise self.damaged(f"it cannot be read as {kind} ({error})") from error
 

@@ -37,6 +37,15 @@ def open_mat(file: File, options: ReadOptions, scratch: Callable[[], Shelf]) -> 
         listed = matlab.whosmat(stream)
         shapes = {name: shape for name, shape, kind in listed if kind not in _NOT_NUMBERS}
         name = choose_matrix(str(file), shapes, options.dataset)
+        columns = options.samples == "columns"
+        rows = shapes[name][-1 if columns else 0]
+        beside = {
+            other: kind
+            for other, shape, kind in listed
+            if other != name and max(shape, default=0) == math.prod(shape) == rows
+        }
+        text = [other for other, kind in beside.items() if kind in ("char", "cell")]
+        chosen = choose_ids(str(file), list(beside), text, options.id_column)
 
         def load(variable: str) -> Any:
             return matlab.loadmat(stream, variable_names=[variable])[variable]
@@ -46,17 +55,11 @@ def open_mat(file: File, options: ReadOptions, scratch: Callable[[], Shelf]) -> 
             position = [each[0] for each in listed].index(name)
             source = _open_variable(file, stream, position, shapes[name], options, scratch)
         else:
-            array, columns = load(name), options.samples == "columns"
+            array = load(name)
             matrix_shape(f"{name} in {file}", array.shape, array.dtype, columns)
             pieces = [(array.T if columns else array, None)]
             source = SpooledSource(file, scratch(), pieces, [name, columns])
-        beside = {
-            other: kind
-            for other, shape, kind in listed
-            if other != name and max(shape, default=0) == math.prod(shape) == source.rows
-        }
-        text = [other for other, kind in beside.items() if kind in ("char", "cell")]
-        if chosen := choose_ids(str(file), list(beside), text, options.id_column):
+        if chosen:
             cells = (np.asarray(cell).item() if np.size(cell) else "" for cell in load(chosen).flat)
             names = [
                 f"{cell:.17g}" if isinstance(cell, float) else str(cell).rstrip() for cell in cells

@@ -30,6 +30,9 @@ def open_npz(file: File, options: ReadOptions, scratch: Callable[[], Shelf]) -> 
         name = choose_matrix(str(file), shapes, options.dataset)
         shape, fortran, dtype = headers[name]
         rows, width = matrix_shape(f"{name} in {file}", shape, dtype, columns)
+        beside = {other: each[2] for other, each in headers.items() if each[0] == (rows,)}
+        text = [other for other, each in beside.items() if each.kind in "SUO"]
+        chosen = choose_ids(str(file), list(beside), text, options.id_column)
         info = archive.getinfo(name + ".npy")
         with archive.open(info) as member:
             read_npy_header(member)
@@ -47,9 +50,7 @@ def open_npz(file: File, options: ReadOptions, scratch: Callable[[], Shelf]) -> 
         else:
             copy = unpack(pieces, scratch()), start
         source = BinarySource(file, offset, shape, dtype, options, fortran=fortran, copy=copy)
-        beside = {other: each[2] for other, each in headers.items() if each[0] == (rows,)}
-        text = [other for other, each in beside.items() if each.kind in "SUO"]
-        if chosen := choose_ids(str(file), list(beside), text, options.id_column):
+        if chosen:
             if beside[chosen].hasobject:
                 source.notes = (
                     f"The names in {chosen} are pickled, so they were not read. Save them as text: "

@@ -26,11 +26,14 @@ TARGETS = {
             "named-packed.npz",
             "plain.mat",
             "packed.mat",
+            "named.parquet",
             "excel.csv",
             "titled.csv",
             "aligned.txt",
         )
     },
+    # Without its names: the HDF5 library never returns from some damaged heaps of text.
+    "named.hdf5": FIT.format("named.hdf5") + " --id-column none",
     "v2.zarr/.zarray": FIT.format("v2.zarr"),
     "v3.zarr/zarr.json": FIT.format("v3.zarr"),
     "v3.zarr/c/0/0": FIT.format("v3.zarr"),
@@ -46,7 +49,7 @@ def test_mutations(name):
     np.savez_compressed("named-packed.npz", x=make_rows(20, 3))
     for file in ("plain.mat", "packed.mat"):
         scipy.io.savemat(file, {"X": make_rows(20, 3)}, do_compression=file == "packed.mat")
-    for each in ("a.npy", "a.fvecs", "a.fbin", "named.npz"):
+    for each in ("a.npy", "a.fvecs", "a.fbin", "named.npz", "named.hdf5", "named.parquet"):
         test_formats.written(each)
     for each, text in test_text.SAME.items():
         Path(each).write_text(text)
