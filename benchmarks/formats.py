@@ -2,6 +2,7 @@
 
 import sys
 import timeit
+from functools import partial
 
 import h5py
 import numpy as np
@@ -34,12 +35,9 @@ def write_hdf5(path, rows, **layout):
         file.create_dataset("x", data=rows, **layout)
 
 
-def write_parquet(path, rows):
-    pa.parquet.write_table(
-        pa.table({"x": pa.FixedSizeListArray.from_arrays(rows.ravel(), WIDTH)}),
-        path,
-        row_group_size=50_000,
-    )
+def write_parquet(path, rows, **layout):
+    vectors = pa.FixedSizeListArray.from_arrays(rows.ravel(), WIDTH)
+    pa.parquet.write_table(pa.table({"x": vectors}), path, **layout)
 
 
 def write_csv(path, rows):
@@ -50,6 +48,7 @@ def write_csv(path, rows):
 
 FROM_FILE = "import numpy; numpy.fromfile(path, 'f4')"
 FROM_HDF5 = "import h5py; h5py.File(path)['x'][...]"
+FROM_PARQUET = "import pyarrow.parquet; pyarrow.parquet.read_table(path)"
 # How to write each, and its library's own read.
 FORMATS = {
     "a.npy": (np.save, "import numpy; numpy.load(path)"),
@@ -78,7 +77,13 @@ FORMATS = {
         lambda path, rows: scipy.io.savemat(path, {"x": rows}, do_compression=True),
         "import scipy.io; scipy.io.loadmat(path)",
     ),
-    "a.parquet": (write_parquet, "import pyarrow.parquet; pyarrow.parquet.read_table(path)"),
+    "a.parquet": (partial(write_parquet, row_group_size=50_000), FROM_PARQUET),
+    "one-group.parquet": (write_parquet, FROM_PARQUET),
+    "small-groups.parquet": (partial(write_parquet, row_group_size=1000), FROM_PARQUET),
+    "zstd.parquet": (
+        partial(write_parquet, row_group_size=50_000, compression="zstd"),
+        FROM_PARQUET,
+    ),
     "a.csv": (write_csv, "import pyarrow.csv; pyarrow.csv.read_csv(path)"),
 }
 

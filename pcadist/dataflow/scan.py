@@ -16,10 +16,11 @@ def scan(
     *arguments: Any,
     task_bytes: int = 0,
     flops_a_row: float = 0,
+    long_tasks: bool = False,
     merge: Callable[[list[Any]], Any] | None = None,
 ) -> list[Any]:
     """The results of function(part, its rows in pieces, *arguments), in order or merged into one."""
-    sweep = plan_pass(source.extent, runner.machine, task_bytes, flops_a_row)
+    sweep = plan_pass(source.extent, runner.machine, task_bytes, flops_a_row, long_tasks=long_tasks)
     graph = runner.graph(label, sweep)
     spans = split(source, (source.start, source.stop), sweep, runner.machine.slots)
     tasks = [graph.read(function, source.part(*span), *arguments) for span in spans]

@@ -101,7 +101,13 @@ def check_driver_holds(what: str, needed: int, machine: Machine, remedy: str) ->
 
 
 def plan_pass(
-    extent: Extent, machine: Machine, task_bytes: int, flops_a_row: float, shared_bytes: int = 0
+    extent: Extent,
+    machine: Machine,
+    task_bytes: int,
+    flops_a_row: float,
+    shared_bytes: int = 0,
+    *,
+    long_tasks: bool = False,
 ) -> Pass:
     """The number of threads that gets through the rows soonest within the budget."""
     fixed = BASE_BYTES + shared_bytes
@@ -131,7 +137,7 @@ def plan_pass(
     slots, seconds = machine.processes * threads, extent.seconds(flops_a_row)
     # Long jobs get longer tasks, but enough of them for workers that join later.
     length = min(max(seconds / slots / TASKS_A_SLOT, TASK_SECONDS[0]), TASK_SECONDS[1])
-    rounds = math.ceil(seconds / length / slots)
+    rounds = math.ceil(seconds / (TASK_SECONDS[1] if long_tasks else length) / slots)
     brief = seconds <= BRIEF_SECONDS and machine.in_driver and not extent.remote
     tasks = 1 if brief else min(rounds * slots, MAX_TASKS, math.ceil(seconds / 0.002))
     return Pass(threads, band, -(-extent.rows // tasks), fixed + threads * (task + band), brief)

@@ -129,11 +129,10 @@ def _nearest(job: Job, vectors: Source, queries: np.ndarray, top: int) -> Neares
         24 * MB + 24 * queries.size + 160 * len(queries) * top + 32 * ROW_BLOCK * vectors.width
     )
     job.count_rows(vectors.rows)
-    # Understated, for few and long tasks: each begins with no distance to rule rows out by.
-    flops = queries.size / 4
+    # Few and long tasks, since each begins with no distance to rule rows out by.
     nearest: list[Nearest] = scan(
         job.runner, "Searching", vectors, _search, queries, top,
-        task_bytes=task_bytes, flops_a_row=flops, merge=merge_nearest,
+        task_bytes=task_bytes, flops_a_row=2 * queries.size, long_tasks=True, merge=merge_nearest,
     )  # fmt: skip
     return nearest[0]
 

@@ -22,6 +22,7 @@ from pcadist.storage.artefacts import make_key
 
 # Rows come in pieces of about this size where the format allows: they stay in cache.
 PIECE_BYTES = 2 << 20
+OBJECT_SECONDS = 1e-4  # to find and open one chunk or file
 NAMES = np.dtype(object)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from pcadist.errors import InputError
-from pcadist.sources.base import Blocks, Reading, Source
+from pcadist.sources.base import OBJECT_SECONDS, Blocks, Reading, Source
 
 
 class JoinedSource(Source):
@@ -27,6 +27,7 @@ class JoinedSource(Source):
         self.chunk_bytes = max(member.chunk_bytes for member in members)
         self.band_bytes = max(member.band_bytes for member in members)
         self.row_seconds = max(member.row_seconds for member in members)
+        self.row_seconds += OBJECT_SECONDS * len(members) / self.rows
 
     def list_blocks(self) -> Blocks:
         bounds, tokens = [np.zeros(1, np.int64)], []

@@ -36,7 +36,7 @@ class ParquetSource(FileSource):
         self._column, self._starts = column, np.cumsum([0, *groups])
         self._leaf = [path[0] for path in table.reader.column_paths].index(column)
         super().__init__(file, np.unique(self._starts), width, dtype, column)
-        self.row_seconds = width * 1e-8
+        self.row_seconds = width * 2e-9
 
     def read(self, reading: Reading) -> Iterator[np.ndarray]:
         with _open(self.file) as (table, stream):

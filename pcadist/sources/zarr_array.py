@@ -9,7 +9,16 @@ import numpy as np
 
 from pcadist.errors import InputError, PcadistError, SourceChangedError
 from pcadist.options import ReadOptions
-from pcadist.sources.base import NAMES, Blocks, Reading, Source, as_names, matrix_shape, token_of
+from pcadist.sources.base import (
+    NAMES,
+    OBJECT_SECONDS,
+    Blocks,
+    Reading,
+    Source,
+    as_names,
+    matrix_shape,
+    token_of,
+)
 from pcadist.sources.zarr_decode import AbsentInsideError, Decoder, check_codecs
 from pcadist.sources.zarr_layout import parse_layout, read_metadata
 from pcadist.storage.arrays import check_version
@@ -73,6 +82,7 @@ class ZarrSource(Source):
             -(-size // chunk) for size, chunk in zip(layout.shape, layout.chunk, strict=True)
         ]
         self._grid[self._axis] = 1
+        self.row_seconds = OBJECT_SECONDS * math.prod(self._grid) / self._chunk_rows
         # Bare rows can be read in any range, however large their chunk.
         self.divisible = (
             layout.serializer == "bytes"
