@@ -1,6 +1,7 @@
 """reduce from each file format; the scikit-learn front; start-up and serving."""
 
 import sys
+import time
 import timeit
 from functools import partial
 
@@ -116,32 +117,43 @@ def formats():
 
 def front():
     shapes = [
-        (100_000, 20, "f4"),
-        (100_000, 128, "f4"),
-        (100_000, 128, "f8"),
-        (1_000_000, 64, "f4"),
-        (200_000, 768, "f4"),
-        (100_000, 400, "f8"),
+        (100_000, 4, "f8", "C"),
+        (100_000, 20, "f4", "C"),
+        (100_000, 20, "f8", "C"),
+        (100_000, 20, "f8", "F"),
+        (1_000_000, 64, "f4", "C"),
+        (100_000, 128, "f4", "C"),
+        (100_000, 128, "f8", "C"),
+        (100_000, 128, "f8", "F"),
+        (100_000, 400, "f8", "C"),
+        (200_000, 768, "f4", "C"),
+        (100_000, 768, "f8", "C"),
+        (100_000, 1536, "f8", "C"),
     ]
-    for count, width, dtype in shapes:
-        rows, kept = data.descriptors(count, width, dtype), width // 4
-        exact = np.linalg.eigvalsh(np.cov(rows.T))[::-1][:kept]
-        # The last is what scikit-learn needs to stay within the guarantee on any float32 rows.
-        fits = {
-            "pcadist": lambda rows=rows, kept=kept: PCA(kept).fit(rows),
-            "scikit-learn": lambda rows=rows, kept=kept: decomposition.PCA(kept).fit(rows),
-            "scikit-learn, float64": lambda rows=rows, kept=kept: decomposition.PCA(kept).fit(
-                rows.astype(float, copy=False)
-            ),
+    for count, width, dtype, order in shapes:
+        rows = np.asarray(data.descriptors(count, width, dtype), order=order)
+        case = f"{count:,} × {width:,} {rows.dtype}" + ", column-major" * (order == "F")
+        record("front", case, fits_in_turns(rows, width // 4))
+
+
+def fits_in_turns(rows, kept):
+    exact = np.linalg.eigvalsh(np.cov(rows.T))[::-1][:kept]
+    peer = decomposition.PCA(kept, svd_solver="covariance_eigh")
+    fits = {"pcadist": lambda: PCA(kept).fit(rows), "scikit-learn": lambda: peer.fit(rows)}
+    if rows.dtype == np.float32:  # on which scikit-learn falls short of the guarantee
+        fits["scikit-learn, given float64"] = lambda: peer.fit(rows.astype(float))
+    seconds = {name: [] for name in fits}
+    for _ in range(7):
+        for name, fit in fits.items():
+            time.sleep(0.2)  # until BLAS's threads have stopped spinning
+            seconds[name].append(stopwatch(fit, 9 if rows.size < 2e7 else 1))
+    return {
+        name: {
+            "error": float(f"{np.abs(fit().explained_variance_ / exact - 1).max():.1g}"),
+            "seconds": round(np.median(seconds[name]), 5),
         }
-        figures = {
-            name: {
-                "error": float(f"{np.abs(fit().explained_variance_ / exact - 1).max():.1g}"),
-                "seconds": round(stopwatch(fit, 9), 4),
-            }
-            for name, fit in fits.items()
-        }
-        record("front", f"{count:,} x {width} {np.dtype(dtype)}", figures)
+        for name, fit in fits.items()
+    }
 
 
 def small_things():

@@ -87,12 +87,13 @@ def formats(cases):
 
 
 def front(cases):
-    yield "Rows", *next(iter(cases.values()))
+    def cell(fit):
+        return f"{1000 * fit['seconds']:,.1f} ms, {fit['error']:.0e}" if fit else ""
+
+    tools = max(cases.values(), key=len)
+    yield "Rows", *tools
     for name, fits in cases.items():
-        yield (
-            name,
-            *(f"{1000 * fit['seconds']:.0f} ms, {fit['error']:.0e}" for fit in fits.values()),
-        )
+        yield name, *(cell(fits.get(tool)) for tool in tools)
 
 
 def matrix(cases):
