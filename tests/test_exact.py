@@ -180,3 +180,18 @@ def test_threads_share_a_model_without_changing_it():
             assert_close(back, rows)
     for old, new in zip(before, (rows, model.components, model.eigenvalues), strict=True):
         np.testing.assert_array_equal(old, new)
+
+
+@pytest.mark.parametrize("width", [5, 70, 700])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_column_major_rows(width, dtype):
+    rows = np.asfortranarray(make_rows(3_000_000 // width, width, dtype) + 1000)
+    model = pcadist.fit(rows, components=3)
+    assert_exact(model, rows)
+    narrowed = width > 5 and dtype != "f8"
+    assert model.provenance["precision"] == ("float32" if narrowed else "float64")
+    assert_close(model.transform(rows), (rows - model.mean) @ model.components.T)
+    if dtype != "i2":
+        rows[[0, 2000]] = np.nan
+        kept = np.delete(rows, [0, 2000], axis=0)
+        assert_exact(pcadist.fit(rows, components=3, invalid="skip"), kept)

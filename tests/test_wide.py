@@ -1,6 +1,7 @@
 """The eigensolver, the planner, and matrices that are held in strips."""
 
 import re
+import threading
 
 import numpy as np
 import pytest
@@ -159,6 +160,21 @@ def test_a_plan_keeps_to_the_budget_or_names_one_that_works(rows, width, count, 
         stop for _, stop in made.strips
     ]
     assert rows / made.sweep.task_rows <= passes.MAX_TASKS
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8])
+def test_threads_get_equal_numbers_of_segments(threads):
+    machine = passes.Machine(1, threads, 64 << 30, 64 << 30, in_driver=True)
+    for rows in range(100_000, 900_000, 37_000):
+        extent = passes.Extent(rows, 1536, passes.FLOAT64)
+        plan = fits.plan_moments(extent, machine, passes.FLOAT64, False)
+        assert -(-rows // plan.sweep.task_rows) % threads == 0
+
+
+def test_a_brief_fit_starts_no_thread(monkeypatch):
+    monkeypatch.delattr(threading.Thread, "start")
+    rows = make_rows(50_000, 12)
+    assert_exact(pcadist.fit(rows), rows)
 
 
 def test_the_default_budget_comes_from_slurm_or_the_cgroup(cli, monkeypatch, tmp_path):

@@ -61,6 +61,9 @@ class TileAccumulator(Accumulator):
         if self._filled + len(rows) > self._tile_rows:
             self._multiply_tile()
         if not self._filled:
+            # The tile lies as the rows do, since turning them costs more than centring.
+            by_columns, cells = abs(rows.strides[0]) < abs(rows.strides[1]), self._tile.ravel("K")
+            self._tile = cells.reshape(self._tile.shape, order="F" if by_columns else "C")
             sample = rows[
                 :: max(1, len(rows) // SHIFT_SAMPLE, len(rows) * 16 // self._tile_rows)
             ].astype(np.float64)

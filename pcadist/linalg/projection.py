@@ -18,12 +18,15 @@ class Shift:
 
     def __call__(self, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
         run = len(self._repeated)
-        many = rows.size > run and out.flags.c_contiguous
-        if many and rows.dtype != out.dtype and np.can_cast(rows.dtype, out.dtype):
+        if rows.size <= run:
+            return np.subtract(rows, self._vector, out=out)
+        if rows.dtype != out.dtype and np.can_cast(rows.dtype, out.dtype):
             out[...] = rows  # faster than converting on the way
             rows = out
-        if not (many and rows.flags.c_contiguous):
-            return np.subtract(rows, self._vector, out=out)
+        if not (rows.flags.c_contiguous and out.flags.c_contiguous):
+            with np.errstate():
+                np.setbufsize(256)  # shorter than a column
+                return np.subtract(rows, self._vector, out=out)
         given, made, rest = rows.reshape(-1), out.reshape(-1), rows.size % run
         np.subtract(given[rest:].reshape(-1, run), self._repeated, out=made[rest:].reshape(-1, run))
         np.subtract(given[:rest], self._repeated[:rest], out=made[:rest])
