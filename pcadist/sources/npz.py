@@ -14,7 +14,7 @@ from pcadist.sources.base import Source, choose_ids, choose_matrix, matrix_shape
 from pcadist.sources.binary import BinarySource, read_npy_header
 from pcadist.sources.files import File
 from pcadist.sources.memory import ArraySource
-from pcadist.sources.unpacking import STEP_BYTES, inflate, unpack
+from pcadist.sources.unpacking import BARE, STEP_BYTES, inflate, unpack
 from pcadist.storage.artefacts import Shelf
 
 
@@ -68,7 +68,7 @@ def _contents(
 ) -> Iterator[bytes]:
     """The member at which the stream stands. zipfile is slower on NumPy's two kinds."""
     if info.compress_type == zipfile.ZIP_DEFLATED:
-        yield from inflate(stream, info.file_size, bare=True)
+        yield from inflate(stream, info.file_size, BARE)
         return
     member = stream if info.compress_type == zipfile.ZIP_STORED else archive.open(info)
     for left in range(info.file_size, 0, -STEP_BYTES):

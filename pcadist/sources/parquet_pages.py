@@ -15,6 +15,7 @@ import numpy as np
 from isal import isal_zlib
 
 from pcadist.errors import require
+from pcadist.sources.unpacking import GZIP, inflate
 
 # Arrow is quicker over smaller pages, and holds fewer copies of larger ones.
 SMALLEST_PAGE, LARGEST_PAGE = 64 << 10, 16 << 20
@@ -139,7 +140,7 @@ def _unpack(packed: memoryview, size: int, codec: str) -> memoryview:
     if codec == "UNCOMPRESSED":
         return packed
     if codec == "GZIP":
-        return memoryview(isal_zlib.decompressobj(31).decompress(packed, size + 1))
+        return memoryview(b"".join(inflate(io.BytesIO(packed), size, GZIP)))
     # Arrow would leave the end of its buffer unwritten.
     if codec == "SNAPPY" and _varint(io.BytesIO(packed[:10])) != size:
         raise ValueError("a page does not unpack to the size in its header")

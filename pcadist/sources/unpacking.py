@@ -11,11 +11,13 @@ from pcadist.sources.files import File
 from pcadist.storage.artefacts import Shelf
 
 STEP_BYTES = 1 << 20
+# What surrounds a deflate stream, in zlib's codes. A bare one has no header and no checksum.
+ZLIB, GZIP, BARE = 15, 31, -15
 
 
-def inflate(stream: IO[bytes], most: int, *, bare: bool = False) -> Iterator[bytes]:
-    """The zlib stream that starts here or, if `bare`, one without header and checksum."""
-    inflater = isal_zlib.decompressobj(-15 if bare else 15)
+def inflate(stream: IO[bytes], most: int, framing: int = ZLIB) -> Iterator[bytes]:
+    """The deflate stream that starts here, which may unpack to `most` bytes."""
+    inflater = isal_zlib.decompressobj(framing)
     while not inflater.eof:
         packed = inflater.unconsumed_tail or stream.read(STEP_BYTES)
         piece = inflater.decompress(packed, 2 * STEP_BYTES)
